@@ -38,7 +38,7 @@ linters:
         no-redis:
           list-mode: strict
           files: ["**/webhook/*.go", "**/client/*.go", "**/internal/*/*.go", "!$test",
-            "!**/internal/rediskv/*.go", "!**/internal/test*/*.go"]
+            "!**/internal/rediskv/*.go", "!**/internal/test/**/*.go"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
@@ -47,7 +47,7 @@ linters:
               desc: it would bring in Redis
         tests-and-examples:
           list-mode: strict
-          files: ["$test", "**/examples/**/*.go", "**/internal/test*/*.go", "!**/bench/**", "!**/compat/**",
+          files: ["$test", "**/examples/**/*.go", "**/internal/test/**/*.go", "!**/bench/**", "!**/compat/**",
             "!**/examples/routers/**", "!**/examples/otel/**", "!**/examples/river/**"]
           allow:
             - $gostd

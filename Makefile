@@ -28,7 +28,7 @@ lint:
 		GOOS=$${target%/*} GOARCH=$${target#*/} go build . ./client ./sqlstore ./storetest ./webhook; done
 
 soak:
-	IDEMPOTENCY_FULL=1 go test -v -count=1 -timeout 30m ./internal/soak
+	IDEMPOTENCY_FULL=1 go test -v -count=1 -timeout 30m ./internal/test/soak
 
 bench:
 	go -C bench test -run '^$$' -bench . -benchtime 1x -timeout 30m

@@ -17,10 +17,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/faultproxy"
-	"github.com/idempotency/idempotency/internal/testdb"
-	"github.com/idempotency/idempotency/internal/testenv"
-	"github.com/idempotency/idempotency/internal/testredis"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/internal/test/testredis"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
 )
 
 func TestF01BurstOverTwoServers(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m, testenv.Children{"server": childServer}) }

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/testmodel"
+	"github.com/idempotency/idempotency/internal/test/testmodel"
 	"github.com/idempotency/idempotency/storetest"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/faultproxy"
-	"github.com/idempotency/idempotency/internal/testredis"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/testredis"
 )
 
 // A pair makes our side and Fiber's, each on an empty store.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/testdb"
-	"github.com/idempotency/idempotency/internal/testredis"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testredis"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/testdb"
+	"github.com/idempotency/idempotency/internal/test/testdb"
 )
 
 func recovering(next http.Handler) http.Handler {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/sqldb"
-	"github.com/idempotency/idempotency/internal/testdb"
+	"github.com/idempotency/idempotency/internal/test/testdb"
 )
 
 func TestLargeTable(t *testing.T) {

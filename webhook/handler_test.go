@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/testdb"
+	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/webhook"
 )
 

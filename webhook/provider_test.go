@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/idempotency/idempotency/internal/testdb"
+	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/webhook"
 )
 

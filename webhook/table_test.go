@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/internal/sqldb"
-	"github.com/idempotency/idempotency/internal/testdb"
+	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/webhook"
 )
 

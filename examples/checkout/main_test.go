@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/testdb"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m, nil) }

@@ -19,9 +19,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/testdb"
-	"github.com/idempotency/idempotency/internal/testenv"
-	"github.com/idempotency/idempotency/internal/testredis"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/internal/test/testredis"
 )
 
 func TestMain(m *testing.M) {

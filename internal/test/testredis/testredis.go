@@ -18,7 +18,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 // patience bounds every wait for a server. Only a failing test uses it up.

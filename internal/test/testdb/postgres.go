@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 var (

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/faultproxy"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 // A fleet is the three servers, and the faults that are done to them.

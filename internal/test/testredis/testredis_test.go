@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/testenv"
-	"github.com/idempotency/idempotency/internal/testredis"
+	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/internal/test/testredis"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m, nil) }

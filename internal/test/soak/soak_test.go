@@ -20,8 +20,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/testenv"
-	"github.com/idempotency/idempotency/internal/testredis"
+	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/internal/test/testredis"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m, testenv.Children{"server": serve}) }

@@ -15,7 +15,7 @@ import (
 
 	// With these, a change to the library keeps go test from reusing an old result.
 	_ "github.com/idempotency/idempotency/client"
-	"github.com/idempotency/idempotency/internal/testenv"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	_ "github.com/idempotency/idempotency/sqlstore"
 	_ "github.com/idempotency/idempotency/webhook"
 )
@@ -74,7 +74,7 @@ func newMachine(t *testing.T) machine {
 	if _, err := exec.LookPath("git"); err != nil {
 		testenv.Missing(t, "git")
 	}
-	checkout, err := filepath.Abs("../..")
+	checkout, err := filepath.Abs("../../..")
 	require.NoError(t, err)
 	m := machine{repo: t.TempDir(), downloads: fileURL(filepath.Join(goTool(t, "env", "GOMODCACHE"), "cache", "download"))}
 	m.compiled = strings.Split(goTool(t, "list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}={{.Dir}}{{end}}{{end}}", module), "\n")

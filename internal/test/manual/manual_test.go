@@ -14,7 +14,7 @@ import (
 
 // read returns the repository's files that end in ext, by their paths.
 func read(t *testing.T, ext string) map[string]string {
-	root, files := os.DirFS("../.."), map[string]string{}
+	root, files := os.DirFS("../../.."), map[string]string{}
 	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && name != "." && strings.HasPrefix(entry.Name(), ".") && entry.IsDir() {
 			return fs.SkipDir
@@ -67,7 +67,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			if link[1] != "" {
 				target = path.Join(path.Dir(name), link[1])
 			}
-			_, err := os.Stat("../../" + target)
+			_, err := os.Stat("../../../" + target)
 			if assert.NoError(t, err, "in %s", name) && link[2] != "" {
 				assert.Contains(t, anchors(pages[target]), link[2], "in %s", name)
 			}
