@@ -24,6 +24,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/backlog"
 	"github.com/idempotency/idempotency/internal/capture"
+	"github.com/idempotency/idempotency/internal/digest"
 	"github.com/idempotency/idempotency/internal/framework"
 	"github.com/idempotency/idempotency/internal/grace"
 	"github.com/idempotency/idempotency/internal/lease"
@@ -39,6 +40,7 @@ type Middleware struct {
 	instant   bool // the store never blocks, so its calls need no deadline
 	leases    *lease.Keeper
 	waiters   waiting.Rooms[awaited, answer]
+	parsing   digest.Queue
 	saves     backlog.Backlog
 	takeBacks backlog.Backlog
 	doubted   sync.Once // a guest has come with a credential
