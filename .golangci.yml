@@ -37,11 +37,12 @@ linters:
             - github.com/idempotency/idempotency/internal/
         no-redis:
           list-mode: strict
-          files: ["**/webhook/*.go", "**/client/*.go", "**/internal/*/*.go", "!$test",
+          files: ["**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/internal/*/*.go", "!$test",
             "!**/internal/rediskv/*.go", "!**/internal/test/**/*.go"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/keyring
           deny:
             - pkg: github.com/idempotency/idempotency/internal/rediskv
               desc: it would bring in Redis
