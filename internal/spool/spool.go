@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"slices"
 	"sync"
 )
 
@@ -22,13 +21,14 @@ type Body struct {
 	// mu guards everything against a Reader that a handler has kept beyond its request.
 	mu         sync.Mutex
 	generation uint64 // advanced by Close, which ends all Readers
-	buf        []byte // the body, or the copy buffer once there is a file
+	buf        []byte // the end of the body: all that is not in the file
 
 	source   io.Reader
 	declared int64
 	limit    int64
 	filled   bool
-	err      error
+	err      error // of Fill
+	ended    error // what the source ended with, if it has
 	size     int64
 	file     *os.File
 	unlinked bool
@@ -80,7 +80,7 @@ func (b *Body) fill() error {
 			room = room[:left+1] // a chunked body blocks until the buffer is full
 		}
 		n, err := b.source.Read(room)
-		b.buf, b.size = b.buf[:len(b.buf)+n], b.size+int64(n)
+		b.buf, b.size, b.ended = b.buf[:len(b.buf)+n], b.size+int64(n), err
 		switch {
 		case b.size > b.limit:
 			return &http.MaxBytesError{Limit: b.limit}
@@ -101,7 +101,11 @@ func (b *Body) makeRoom() error {
 	case b.size > inMemory || b.declared > inMemory && len(b.buf) >= 64<<10:
 		return b.spill()
 	default:
-		b.buf = slices.Grow(b.buf, min(max(len(b.buf), 4<<10), inMemory+1-len(b.buf)))
+		size := max(2*b.size, 4<<10)
+		if size <= b.declared && b.declared <= min(8*b.size, inMemory) { // enough has come to believe it
+			size = b.declared + 1
+		}
+		b.buf = append(make([]byte, 0, min(size, inMemory+1)), b.buf...)
 	}
 	return nil
 }
@@ -137,10 +141,34 @@ func (b *Body) Close() {
 		}
 	}
 	b.generation++
-	b.buf, b.source, b.filled, b.err, b.size, b.file = b.buf[:0], nil, false, nil, 0, nil
+	b.buf, b.source, b.filled, b.err, b.ended, b.size, b.file = b.buf[:0], nil, false, nil, nil, 0, nil
 	b.mu.Unlock()
 	bodies.Put(b)
 }
+
+// Rest gives up on holding the body. Its reader yields what has been spooled, then what is left of
+// the source, and then the source's error or EOF. It works whether or not Fill has been called,
+// and however Fill has failed. Call it once, and read it before Close.
+func (b *Body) Rest() io.ReadCloser {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.filled { // or a later Fill would take a part of the body for the whole
+		b.filled, b.err = true, http.ErrBodyReadAfterClose
+	}
+	left := b.source
+	switch {
+	case b.ended != nil:
+		left = ending{b.ended}
+	case left == nil:
+		left = http.NoBody
+	}
+	return io.NopCloser(io.MultiReader(&Reader{body: b, generation: b.generation, partial: true}, left))
+}
+
+// An ending repeats a source's last result, which the source itself need not do.
+type ending struct{ err error }
+
+func (e ending) Read([]byte) (int, error) { return 0, e.err }
 
 // A Reader reads a Body from its start. Once the Body is closed it fails,
 // and so can never see the bytes of the request that gets the Body next.
@@ -148,6 +176,7 @@ type Reader struct {
 	body       *Body
 	generation uint64
 	offset     int64 // guarded by body.mu
+	partial    bool  // it also reads what a failed Fill has left
 }
 
 // Reader returns a new Reader.
@@ -160,16 +189,16 @@ func (r *Reader) Read(p []byte) (n int, err error) {
 	if b.generation != r.generation {
 		return 0, http.ErrBodyReadAfterClose
 	}
-	if err := b.fillOnce(); err != nil {
+	if err := b.fillOnce(); err != nil && !r.partial {
 		return 0, err
 	}
-	switch {
+	switch inFile := b.size - int64(len(b.buf)); {
 	case r.offset == b.size:
 		return 0, io.EOF
-	case b.file == nil:
-		n = copy(p, b.buf[r.offset:])
+	case r.offset >= inFile:
+		n = copy(p, b.buf[r.offset-inFile:])
 	default:
-		if n, err = b.file.ReadAt(p[:min(int64(len(p)), b.size-r.offset)], r.offset); err != nil {
+		if n, err = b.file.ReadAt(p[:min(int64(len(p)), inFile-r.offset)], r.offset); err != nil {
 			err = fmt.Errorf("%w: %w", ErrDisk, err)
 		}
 	}
