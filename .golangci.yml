@@ -49,7 +49,7 @@ linters:
         tests-and-examples:
           list-mode: strict
           files: ["$test", "**/examples/**/*.go", "**/internal/test/**/*.go", "!**/bench/**", "!**/compat/**",
-            "!**/examples/routers/**", "!**/examples/otel/**", "!**/examples/river/**"]
+            "!**/examples/routers/**", "!**/examples/otel/**", "!**/contrib/**", "!**/examples/river/**"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency

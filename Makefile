@@ -1,6 +1,6 @@
 # Needs only Go and make. Tests that need redis-server or PostgreSQL start their own, or say that they were skipped.
 
-MODULES := . compat examples/otel examples/river examples/routers bench
+MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/.*' -not -path '*/testdata/*')))
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC) >/dev/null && echo -race)
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 

@@ -39,13 +39,19 @@ func StartChild(tb testing.TB, name string, args ...string) *Process {
 	if err != nil {
 		tb.Fatal(err)
 	}
+	cmd := exec.Command(self, args...)
+	cmd.Env = append(os.Environ(), childEnv+"="+name, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	return StartProgram(tb, cmd)
+}
+
+// StartProgram starts cmd, whose output Line returns, and kills it when the test ends.
+func StartProgram(tb testing.TB, cmd *exec.Cmd) *Process {
+	tb.Helper()
 	stdout, w, err := os.Pipe()
 	if err != nil {
 		tb.Fatal(err)
 	}
 	defer w.Close()
-	cmd := exec.Command(self, args...)
-	cmd.Env = append(os.Environ(), childEnv+"="+name, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	cmd.Stdout, cmd.Stderr = w, os.Stderr
 	p, err := Start(cmd)
 	if err != nil {
