@@ -18,6 +18,7 @@ linters:
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/store$
             - github.com/redis/go-redis/v9
             - github.com/bsm/redislock
         redis-plumbing:
@@ -26,6 +27,7 @@ linters:
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/store$
             - github.com/redis/go-redis/v9
             - github.com/bsm/redislock
         stores:
@@ -35,6 +37,7 @@ linters:
             - $gostd
             - github.com/idempotency/idempotency$
             - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/store$
         no-redis:
           list-mode: strict
           files: ["**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/internal/*/*.go", "!$test",
@@ -42,6 +45,7 @@ linters:
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/store$
             - github.com/idempotency/idempotency/keyring
           deny:
             - pkg: github.com/idempotency/idempotency/internal/rediskv

@@ -233,7 +233,7 @@ func (c *Config) resolve() error {
 }
 
 func badField(field, format string, args ...any) error {
-	return ErrInvalidConfig.saying("Config." + field + " " + fmt.Sprintf(format, args...))
+	return saying(ErrInvalidConfig, "Config." + field + " " + fmt.Sprintf(format, args...))
 }
 
 func checkStore(store Store) error {

@@ -8,16 +8,17 @@ import (
 
 	"github.com/idempotency/idempotency/internal/digest"
 	"github.com/idempotency/idempotency/internal/spool"
+	"github.com/idempotency/idempotency/store"
 )
 
 // A Fingerprint identifies a request. Two requests are the same if their fingerprints are ==.
 // The first half covers the target, and the second the content. It is a stored format.
-type Fingerprint [32]byte
+type Fingerprint = store.Fingerprint
 
 const half = len(Fingerprint{}) / 2
 
 // mismatch says which half differs.
-func (f Fingerprint) mismatch(other Fingerprint) *Error {
+func mismatch(f, other Fingerprint) *Error {
 	what := "content (body or media type)"
 	if [half]byte(f[:]) != [half]byte(other[:]) {
 		what = "target (method, host, path or query)"
@@ -25,7 +26,7 @@ func (f Fingerprint) mismatch(other Fingerprint) *Error {
 			what += " and content"
 		}
 	}
-	return ErrMismatch.saying("This idempotency key was first used for a request with a different " + what + ". Repeat that request, or use a new key.")
+	return saying(ErrMismatch, "This idempotency key was first used for a request with a different " + what + ". Repeat that request, or use a new key.")
 }
 
 // fingerprint reads the whole body, so that the handler never starts on half a request.
@@ -43,13 +44,13 @@ func (x *exchange) fingerprint() (f Fingerprint, refusal *Error) {
 		var b []byte
 		x.body.Lend(x.r, func(r *http.Request) { b, err = custom(r) })
 		if err != nil && !errors.Is(err, spool.ErrDisk) {
-			return f, ErrUnreadableBody.saying("The request body is not in the form that this endpoint expects, and nothing was done. Correct it and send it again.").because(err)
+			return f, because(saying(ErrUnreadableBody, "The request body is not in the form that this endpoint expects, and nothing was done. Correct it and send it again."), err)
 		}
 		content = digest.Custom(b)
 	} else {
 		content, err = digest.Content(x.r, x.body, used, &x.m.parsing)
 		if err != nil && errors.Is(err, x.r.Context().Err()) {
-			return f, errCancelled.because(err)
+			return f, because(errCancelled, err)
 		}
 	}
 	if err != nil {
@@ -63,14 +64,14 @@ func (x *exchange) fingerprint() (f Fingerprint, refusal *Error) {
 
 func bodyRefusal(err error) *Error {
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return ErrRequestTooLarge.saying(fmt.Sprintf("The request body is over the limit of %d bytes, and nothing was done. Send a smaller one.", tooLarge.Limit))
+		return saying(ErrRequestTooLarge, fmt.Sprintf("The request body is over the limit of %d bytes, and nothing was done. Send a smaller one.", tooLarge.Limit))
 	}
 	switch {
 	case errors.Is(err, digest.ErrBodyUsed):
-		return ErrInvalidConfig.saying("Earlier middleware has read the request body, so requests cannot be told apart. " +
+		return saying(ErrInvalidConfig, "Earlier middleware has read the request body, so requests cannot be told apart. " +
 			"It must put the body back, with a ContentLength that fits, or Config.Fingerprint must be set.")
 	case errors.Is(err, spool.ErrDisk):
-		return ErrStoreUnavailable.saying("The server has no room for the request body, so this request was not run. Retry shortly with the same key.").because(err)
+		return because(saying(ErrStoreUnavailable, "The server has no room for the request body, so this request was not run. Retry shortly with the same key."), err)
 	}
-	return ErrUnreadableBody.because(err)
+	return because(ErrUnreadableBody, err)
 }

@@ -144,14 +144,14 @@ func (x *exchange) protect() (refusal *Error) {
 	switch {
 	case err != nil:
 		return storeRefusal(err)
-	case found.State.hasLock():
+	case found.State.HasLock():
 		return x.run(found.State == StateRecovered)
 	case found.State == StateCompleted:
 		return x.answerCompleted(found)
 	case found.State != StateLocked && found.State != StateAbandoned:
-		return ErrInvalidRecord.because(fmt.Errorf("the store reported %v", found.State))
+		return because(ErrInvalidRecord, fmt.Errorf("the store reported %v", found.State))
 	case found.Fingerprint != fingerprint:
-		return found.Fingerprint.mismatch(fingerprint)
+		return mismatch(found.Fingerprint, fingerprint)
 	case found.State == StateLocked:
 		return ErrInProgress
 	}
@@ -198,7 +198,7 @@ func (x *exchange) wait(original Record) (Record, error) {
 		switch found, err := x.acquire(); {
 		case x.inFlight(found):
 			return answer{}, waiting.None
-		case found.State.hasLock():
+		case found.State.HasLock():
 			return answer{found, nil}, waiting.ForMe
 		default:
 			return answer{found, err}, waiting.ForAll
@@ -306,7 +306,7 @@ func (x *exchange) commit(run *run, result capture.Result) *Error {
 	if err != nil {
 		x.m.log().ErrorContext(x.ctx, "idempotency: the handler's transaction did not commit", "id", x.claim.ID, "error", err)
 		x.finish(run, OutcomeAbandoned, Store.Abandon)
-		return errNotCommitted.because(err)
+		return because(errNotCommitted, err)
 	}
 	x.event.Outcome = outcome
 	run.unlock()

@@ -75,7 +75,7 @@ func (x *exchange) bypassed(run *run, free, inTx bool) *Error {
 	if framework.HasResponded(x.w) && (free || !inTx) {
 		return nil
 	}
-	return ErrInvalidConfig.saying("The server's " + framework.Advice + ".")
+	return saying(ErrInvalidConfig, "The server's " + framework.Advice + ".")
 }
 
 // answerCompleted answers a request for an operation that has completed.
@@ -84,11 +84,11 @@ func (x *exchange) answerCompleted(found Record) *Error {
 	status, fields, body, err := record.Decode(x.claim.ID, found.Fingerprint, found.Response, make([]record.Field, 0, 8))
 	switch {
 	case errors.Is(err, record.ErrCorrupt):
-		return ErrCorruptRecord.because(err)
+		return because(ErrCorruptRecord, err)
 	case err != nil:
-		return ErrInvalidRecord.because(err)
+		return because(ErrInvalidRecord, err)
 	case found.Fingerprint != x.claim.Fingerprint:
-		return found.Fingerprint.mismatch(x.claim.Fingerprint)
+		return mismatch(found.Fingerprint, x.claim.Fingerprint)
 	case x.m.cfg.OnDuplicate == DuplicateReject:
 		return ErrDuplicate
 	case status == 0: // a completion marker

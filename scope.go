@@ -116,14 +116,14 @@ func (m *Middleware) scope(r *http.Request) (keySpace, *Error) {
 	}
 	if m.cfg.Scope == ScopeUser {
 		if id, ok := m.cfg.UserID(r); ok && id == "" {
-			return keySpace{}, ErrInvalidConfig.saying("Config.UserID returned an empty id for a signed-in user. It must name the user, or return false for a guest.")
+			return keySpace{}, saying(ErrInvalidConfig, "Config.UserID returned an empty id for a signed-in user. It must name the user, or return false for a guest.")
 		} else if ok {
 			return keySpace{"user:", id}, nil
 		}
 	}
 	ip := m.cfg.ClientIP(r)
 	if ip == "" {
-		return keySpace{}, ErrInvalidConfig.saying("The request has no client address, so its keys cannot be kept apart from others'. Config.ClientIP must return one.")
+		return keySpace{}, saying(ErrInvalidConfig, "The request has no client address, so its keys cannot be kept apart from others'. Config.ClientIP must return one.")
 	}
 	return keySpace{"ip:", ip}, nil
 }
@@ -176,7 +176,7 @@ func (x *exchange) readKey() (clientKey, *Error) {
 		case i == 0:
 			first = key
 		case key.text != first.text:
-			return clientKey{}, ErrInvalidKey.saying("The request has two different " + cfg.Header + " headers. Send one.")
+			return clientKey{}, saying(ErrInvalidKey, "The request has two different " + cfg.Header + " headers. Send one.")
 		}
 	}
 	return first, nil
@@ -186,7 +186,7 @@ func (m *Middleware) missingKey() *Error {
 	if m.cfg.Key != nil {
 		return ErrMissingKey
 	}
-	return ErrMissingKey.saying("This request needs the " + m.cfg.Header + " header. Send a unique value, and the same one with each retry.")
+	return saying(ErrMissingKey, "This request needs the " + m.cfg.Header + " header. Send a unique value, and the same one with each retry.")
 }
 
 func parseKey(sent string) (clientKey, *Error) {
@@ -205,7 +205,7 @@ func parseKey(sent string) (clientKey, *Error) {
 	default:
 		return clientKey{sent, text}, nil
 	}
-	return clientKey{}, ErrInvalidKey.saying("The idempotency key " + flaw + ". Send a short unique value, such as a UUID.")
+	return clientKey{}, saying(ErrInvalidKey, "The idempotency key " + flaw + ". Send a short unique value, such as a UUID.")
 }
 
 func hasControl(text string) bool {

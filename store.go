@@ -13,100 +13,29 @@ import (
 
 	"github.com/idempotency/idempotency/internal/backlog"
 	"github.com/idempotency/idempotency/internal/txn"
+	"github.com/idempotency/idempotency/store"
 )
 
-// A Store does atomic bookkeeping on opaque bytes. It has at most one entry for each ID, which is
-//
-//   - locked, by the claim that acquired it, until its lease ends;
-//   - abandoned, from the end of the lease or from Abandon, for the claim's CacheDuration; or
-//   - completed, from Complete, for the claim's CacheDuration.
-//
-// After that the entry is gone. It must never go sooner: a store that is full returns [ErrStoreFull].
-//
-// A claim holds its lock from Acquire until Complete, Release or Abandon, or until the
-// entry is taken over or gone. The end of the lease only allows a takeover.
-//
-// Each method is one atomic step, is safe to call again after a lost reply, and returns by
-// its context's deadline. Leases run on the store's own clock where it has one. A store that
-// cannot make sense of an entry returns [ErrCorruptRecord] or [ErrInvalidRecord] and leaves it
-// for Forget. Package storetest checks all of this.
-type Store interface {
-	// Acquire locks the operation, or reports what stands in the way. The first rule that fits applies:
-	//
-	//   - No entry: lock it, and report StateAcquired.
-	//   - Completed: report StateCompleted.
-	//   - The claim holds the lock already: report what was reported then, and change nothing.
-	//   - Locked, with a live lease: report StateLocked.
-	//   - Abandoned by another owner, with the claim's Fingerprint, and the claim has TakeOver:
-	//     lock it, and report StateRecovered.
-	//   - Otherwise: report StateAbandoned.
-	Acquire(context.Context, Claim) (Record, error)
+// The contract, from package store.
+type (
+	// Store is [store.Store].
+	Store = store.Store
+	// Claim is [store.Claim].
+	Claim = store.Claim
+	// Record is [store.Record].
+	Record = store.Record
+	// State is [store.State].
+	State = store.State
+)
 
-	// Renew has the lease end LockTTL from now, or returns [ErrLockLost] if the claim does not hold the lock.
-	Renew(context.Context, Claim) error
-
-	// Complete stores the response if the claim holds the lock or the entry is gone. If the entry is
-	// completed with this fingerprint and response already, it returns nil and changes nothing, and
-	// otherwise [ErrLockLost]. It may return [ErrResponseTooLarge], but not for 64 bytes or fewer.
-	// The store may keep the slice, which nobody changes.
-	Complete(ctx context.Context, claim Claim, response []byte) error
-
-	// Release undoes Acquire if the claim holds the lock: the entry is gone, or abandoned
-	// again if it was StateRecovered. Otherwise it does nothing, and returns nil.
-	Release(context.Context, Claim) error
-
-	// Abandon makes the entry abandoned if the claim holds the lock or the entry is gone.
-	// Otherwise it does nothing, and returns nil.
-	Abandon(context.Context, Claim) error
-
-	// Forget deletes an entry, even one that cannot be read. It returns [ErrNotFound]
-	// if there is none, and [ErrInProgress] under a live lease.
-	Forget(ctx context.Context, id string) error
-}
-
-// A Claim is one request's bid to run an operation.
-type Claim struct {
-	ID            string        // as in Operation
-	Owner         [16]byte      // random, and this request's alone
-	Fingerprint   Fingerprint   // kept with the entry in every state
-	LockTTL       time.Duration // whole milliseconds, at least one
-	CacheDuration time.Duration // likewise; it can differ between the claims on one store
-	TakeOver      bool          // Acquire may take over an abandoned entry
-}
-
-// A Record is what [Store.Acquire] found.
-type Record struct {
-	State       State
-	Fingerprint Fingerprint // of the entry; not needed with StateAcquired or StateRecovered
-	Response    []byte      // with StateCompleted; nobody changes it
-}
-
-// A State is the kind of a [Record]. The zero value is not valid.
-type State uint8
-
-// The states. With the first two, the claim has the lock.
+// The states.
 const (
-	StateAcquired  State = iota + 1 // there was no entry
-	StateRecovered                  // an abandoned entry was taken over
-	StateLocked                     // another claim has a live lease
-	StateAbandoned                  // a run began and left no outcome
-	StateCompleted                  // there is a response
+	StateAcquired  = store.StateAcquired
+	StateRecovered = store.StateRecovered
+	StateLocked    = store.StateLocked
+	StateAbandoned = store.StateAbandoned
+	StateCompleted = store.StateCompleted
 )
-
-var stateNames = map[State]string{
-	StateAcquired: "acquired", StateRecovered: "recovered", StateLocked: "locked",
-	StateAbandoned: "abandoned", StateCompleted: "completed",
-}
-
-// String returns the state's name, such as "locked".
-func (s State) String() string {
-	if name, ok := stateNames[s]; ok {
-		return name
-	}
-	return fmt.Sprintf("State(%d)", uint8(s))
-}
-
-func (s State) hasLock() bool { return s == StateAcquired || s == StateRecovered }
 
 // Forget deletes the record of an operation, so that its key runs again. It is for an operator
 // who has found out that the operation did not take effect. id is as in [Operation] and the
@@ -125,7 +54,7 @@ func (m *Middleware) Forget(ctx context.Context, id string) error {
 	if err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrInProgress) {
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrStoreUnavailable.saying("the store failed"), err)
+	return fmt.Errorf("%w: %w", saying(ErrStoreUnavailable, "the store failed"), err)
 }
 
 // Shutdown waits for the saves that are being retried in the background. Call it after
@@ -195,7 +124,7 @@ func (x *exchange) bid(takeOver bool) (found Record, err error) {
 		return err
 	})
 	// After a slow reply, the lease may be over before the handler begins.
-	if err == nil && found.State.hasLock() && x.event.InStore-before > x.m.leases.Interval() {
+	if err == nil && found.State.HasLock() && x.event.InStore-before > x.m.leases.Interval() {
 		if err = x.timed(Store.Renew); errors.Is(err, ErrLockLost) {
 			return Record{State: StateLocked, Fingerprint: x.claim.Fingerprint}, nil
 		}

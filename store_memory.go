@@ -65,7 +65,7 @@ const entryOverhead = 176
 func (e memoryEntry) Size() int64 { return entryOverhead + int64(cap(e.response)+cap(e.response)/8) }
 
 func (e *memoryEntry) heldBy(c Claim) bool {
-	return e.lock != nil && e.lock.owner == c.Owner && e.lock.state.hasLock()
+	return e.lock != nil && e.lock.owner == c.Owner && e.lock.state.HasLock()
 }
 
 func putLock(slot *expiring.Slot[memoryEntry], c Claim, state State) {
@@ -107,7 +107,7 @@ func (s *MemoryStore) acquire(c Claim, room int64) (Record, error) {
 		state = StateRecovered
 		putLock(&slot, c, state)
 	}
-	return Record{state, e.fingerprint, e.response}, nil
+	return Record{State: state, Fingerprint: e.fingerprint, Response: e.response}, nil
 }
 
 // Renew implements [Store].

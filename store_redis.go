@@ -92,7 +92,7 @@ func (s *RedisStore) Acquire(ctx context.Context, c Claim) (Record, error) {
 				continue // someone else was quicker
 			}
 		}
-		return Record{state, e.Fingerprint, e.Response}, nil
+		return Record{State: state, Fingerprint: e.Fingerprint, Response: e.Response}, nil
 	}
 }
 

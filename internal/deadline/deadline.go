@@ -1,9 +1,15 @@
-// Package deadline holds a call to its context when the driver behind it does not.
+// Package deadline holds a call to its context when the code behind it does not.
 package deadline
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+)
 
 // Call returns what f returns, or ctx's error if that comes first. f then goes on by itself.
+// A panic in f is an error, since on f's goroutine it would end the process.
 func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
 	type result struct {
 		value T
@@ -15,9 +21,10 @@ func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
 	}
 	done := make(chan result, 1)
 	go func() {
-		growStack()
-		value, err := f()
-		done <- result{value, err}
+		r := result{err: errGoexit}
+		defer func() { done <- r }()
+		defer Recover(&r.err)
+		r.value, r.err = f()
 	}()
 	select {
 	case r := <-done:
@@ -27,14 +34,11 @@ func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
 	}
 }
 
-// growStack gives a new goroutine at once the stack that a driver needs. Growing it from deep
-// inside the driver, when there are many frames to move, takes a tenth of a call to Redis.
-//
-//go:noinline
-func growStack() {
-	var frame [12 << 10]byte
-	keep(frame[:])
-}
+var errGoexit = errors.New("the call ended its goroutine")
 
-//go:noinline
-func keep([]byte) {}
+// Recover, deferred, turns a panic into *err. It is for goroutines that have no caller to pass one to.
+func Recover(err *error) {
+	if value := recover(); value != nil {
+		*err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+	}
+}
