@@ -41,11 +41,11 @@ const (
 	CategorySuccess        Category = "success"        // 2xx but 202: Terminal
 	CategoryAccepted       Category = "accepted"       // 202: Acknowledged
 	CategoryTransport      Category = "transport"      // no whole response: uncertain, unless no byte was sent
-	CategoryAuthentication Category = "authentication" // 401, 403: authorize afresh and try once more
+	CategoryAuthentication Category = "authentication" // 401, 403, 407: authorize afresh and try once more
 	CategoryValidation     Category = "validation"     // other 4xx: Rejected, unless an attempt is in doubt
-	CategoryRateLimit      Category = "rate_limit"     // 429: wait, then try again
-	CategoryInProgress     Category = "in_progress"    // 409 while the remote works on the key: uncertain
-	CategoryServer         Category = "server"         // 5xx, 408, 3xx: uncertain
+	CategoryRateLimit      Category = "rate_limit"     // 429, 421, 425: wait, then try again
+	CategoryInProgress     Category = "in_progress"    // a 4xx that says that the remote is still at work: uncertain
+	CategoryServer         Category = "server"         // 5xx, 3xx, 408, 424, a 4xx that invites a retry: uncertain
 )
 
 // An Action is one request and what is known of it, as the journal had it at one moment.

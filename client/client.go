@@ -29,6 +29,7 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Client, error) {
 		return nil, fmt.Errorf("client: %w", err)
 	}
 	config = config.withDefaults()
+	config.logUnitless(ctx)
 	dialect, err := sqldb.Open(ctx, db, schema, config.SkipMigrations)
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)

@@ -133,6 +133,28 @@ func (c Config) validate() error {
 	return nil
 }
 
+// logUnitless reports each duration that looks like a number whose unit was forgotten.
+// It is no error of New, since programs that have one have always started.
+func (c Config) logUnitless(ctx context.Context) {
+	for _, field := range []struct {
+		name  string
+		value time.Duration
+	}{
+		{"HTTPClient.Timeout", c.HTTPClient.Timeout},
+		{"KeyLifetime", c.KeyLifetime},
+		{"MaxBackoff", c.MaxBackoff},
+		{"MinBackoff", c.MinBackoff},
+		{"SendWithin", c.SendWithin},
+		{"SettleTime", c.SettleTime},
+		{"UnknownAfter", c.UnknownAfter},
+	} {
+		if field.value > 0 && field.value < time.Millisecond {
+			c.Logger.LogAttrs(ctx, slog.LevelError, "idempotency: a duration is below a millisecond; give it a unit, as in 30 * time.Second",
+				slog.String("account", c.Account), slog.String("field", "Config."+field.name), slog.String("value", field.value.String()))
+		}
+	}
+}
+
 // maxStoredBytes keeps a row of three bodies under the 1 GB that both databases allow.
 const maxStoredBytes = 256 << 20
 

@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -219,6 +220,39 @@ func ExampleConfig_payPal() {
 	action, err := c.Do(ctx, "capture-7", post(api.URL+"/v2/checkout/orders/7/capture", "{}"))
 	fmt.Println(action.State, err)
 	// Output: terminal <nil>
+}
+
+// Square takes its key in the body, which the journal keeps and every attempt repeats.
+func ExampleConfig_square() {
+	ctx, db, api, accessToken := context.Background(), openJournal(), startAPI(), "test-token"
+	defer db.Close()
+	defer api.Close()
+
+	c, err := client.New(ctx, db, client.Config{
+		Account:     "square",
+		KeyLifetime: time.Hour,
+		Authorize: func(req *http.Request, _ time.Time) error {
+			req.Header.Set("Authorization", "Bearer "+accessToken)
+			return nil
+		},
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	id := "pay-invoice-42"
+	body, err := json.Marshal(map[string]any{
+		"idempotency_key": id,
+		"source_id":       "cnon:card-nonce-ok",
+		"amount_money":    map[string]any{"amount": 500, "currency": "USD"},
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	req := post(api.URL+"/v2/payments", string(body))
+	req.Header.Set("Content-Type", "application/json")
+	action, err := c.Do(ctx, id, req)
+	fmt.Println(action.State, action.Attempts, err)
+	// Output: terminal 2 <nil>
 }
 
 // This remote reports a refusal inside a 200.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/decide"
 )
 
@@ -53,13 +54,8 @@ func (c *Client) Run(ctx context.Context) error {
 	}
 	w := c.newWorkers(report)
 	repeat := func(which filter) {
-		for {
-			select {
-			case <-time.After(runInterval):
-				report("", w.pass(ctx, which))
-			case <-ctx.Done():
-				return
-			}
+		for backoff.Sleep(ctx, runInterval) {
+			report("", w.pass(ctx, which))
 		}
 	}
 	// New actions queue apart, so that they do not wait behind a backlog of old ones.

@@ -2,7 +2,9 @@ package client
 
 import (
 	"bytes"
+	"compress/gzip"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -15,24 +17,24 @@ import (
 // Codes are looked for anywhere in a body, in any letter case, since each API has its own envelope.
 // A chance match can only make an action uncertain.
 var (
-	// This module's, Stripe's and PayPal's.
-	inProgressCodes = []string{wire.CodeInProgress, "idempotency_key_in_use", "previous_request_in_progress"}
+	inProgressCodes = []string{
+		wire.CodeInProgress,
+		"idempotency_key_in_use",           // Stripe
+		"previous_request_in_progress",     // PayPal
+		"order_completion_in_progress",     // PayPal
+		"already processed or in progress", // Adyen's error 704
+	}
 	// The key has been used, and the response cannot be had.
 	usedKeyCodes = []string{wire.CodeDuplicate, wire.CodeUnreplayable, wire.CodeOutcomeUnknown}
-	// A refusal about the key, or one that an earlier attempt's success would explain, as
-	// PayPal's DUPLICATE_INVOICE_ID and ORDER_ALREADY_CAPTURED.
-	earlierAttemptCodes = []string{"idempoten", "duplicate", "already"}
 )
+
+// statusClientClosed is what nginx and gRPC gateways answer for a request that was cancelled on its way.
+const statusClientClosed = 499
 
 // classify reads a response. The error describes it, unless it is a success.
 func (c *Client) classify(r Result) (decide.Outcome, error) {
 	category := defaultCategory(r)
-	duplicate := r.Status == http.StatusConflict || r.Truncated || r.mentions(earlierAttemptCodes)
-	outcome := decide.Outcome{
-		Replayed:  replayed(r.Header),
-		Declined:  r.Status == http.StatusPaymentRequired || r.Status == http.StatusUnprocessableEntity && !duplicate,
-		Duplicate: duplicate,
-	}
+	outcome := decide.Outcome{Replayed: replayed(r.Header)}
 	if c.config.Classify != nil {
 		if chosen := c.config.Classify(r); chosen != "" {
 			category = chosen
@@ -51,26 +53,54 @@ func (c *Client) classify(r Result) (decide.Outcome, error) {
 }
 
 func defaultCategory(r Result) Category {
-	conflict := r.Status == http.StatusConflict
-	switch {
-	case r.Status == http.StatusAccepted:
+	switch r.Status {
+	case http.StatusAccepted:
 		return CategoryAccepted
-	case r.Status/100 == 2:
-		return CategorySuccess
-	case r.Status == http.StatusUnauthorized, r.Status == http.StatusForbidden:
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
 		return CategoryAuthentication
-	case r.Status == http.StatusTooManyRequests:
+	case http.StatusTooManyRequests, http.StatusMisdirectedRequest, http.StatusTooEarly: // not processed, by definition
 		return CategoryRateLimit
-	case conflict && r.mentions(usedKeyCodes):
-		return CategoryServer
-	case conflict && (r.Header.Get("Retry-After") != "" || r.mentions(inProgressCodes)):
+	case http.StatusLocked:
 		return CategoryInProgress
-	case conflict && r.Truncated: // its code may be in the part that was cut
+	case http.StatusRequestTimeout, http.StatusFailedDependency, statusClientClosed:
 		return CategoryServer
-	case r.Status/100 == 4 && r.Status != http.StatusRequestTimeout:
-		return CategoryValidation
+	}
+	switch r.Status / 100 {
+	case 2:
+		return CategorySuccess
+	case 4:
+		return refusalCategory(r)
 	default:
 		return CategoryServer
+	}
+}
+
+// refusalCategory takes a 4xx for a refusal only if nothing in it says that the matter is still open.
+func refusalCategory(r Result) Category {
+	text := r.lowerText()
+	mentions := func(codes ...string) bool {
+		return slices.ContainsFunc(codes, func(code string) bool { return bytes.Contains(text, []byte(code)) })
+	}
+	conflict := r.Status == http.StatusConflict
+	invitesRetry := r.Header.Get("Retry-After") != "" || strings.EqualFold(r.Header.Get("Stripe-Should-Retry"), "true")
+
+	switch {
+	case conflict && mentions(usedKeyCodes...):
+		return CategoryServer
+	case mentions(inProgressCodes...), strings.EqualFold(r.Header.Get("Transient-Error"), "true"): // the header is Adyen's
+		return CategoryInProgress
+	case conflict && invitesRetry:
+		return CategoryInProgress
+	case conflict && mentions("idempoten") && !replayed(r.Header): // a conflict over the key, as in the IETF's draft
+		return CategoryInProgress
+	case r.Status == http.StatusRequestEntityTooLarge && invitesRetry: // too large for now
+		return CategoryRateLimit
+	case invitesRetry:
+		return CategoryServer
+	case r.Truncated && (conflict || r.Status == http.StatusUnprocessableEntity): // its code may be in the part that was cut
+		return CategoryServer
+	default:
+		return CategoryValidation
 	}
 }
 
@@ -93,9 +123,13 @@ func requestID(header http.Header) string {
 	return ""
 }
 
-func (r Result) mentions(codes []string) bool {
-	body := bytes.ToLower(r.Body)
-	return slices.ContainsFunc(codes, func(code string) bool { return bytes.Contains(body, []byte(code)) })
+// lowerText returns the body in lower case. It is still in gzip if the request had its own Accept-Encoding.
+func (r Result) lowerText() []byte {
+	body := r.Body
+	if unzipped, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
+		body, _ = io.ReadAll(io.LimitReader(unzipped, 1<<20)) // what can be read is searched
+	}
+	return bytes.ToLower(body)
 }
 
 func (r Result) empty() bool { return r.Status == 0 && len(r.Header) == 0 && len(r.Body) == 0 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -42,7 +41,7 @@ func (c *Client) roundTrip(ctx context.Context, r record, stored request) reply 
 	defer cancel()
 	failure := func(category decide.Category, unsent bool, err error) reply {
 		return reply{
-			Outcome: decide.Outcome{Attempt: r.Attempts, Category: category, Unsent: unsent, Jitter: rand.Float64()},
+			Outcome: decide.Outcome{Attempt: r.Attempts, Category: category, Unsent: unsent},
 			err:     redact(err),
 		}
 	}
@@ -78,7 +77,7 @@ func (c *Client) roundTrip(ctx context.Context, r record, stored request) reply 
 
 	result := Result{Status: resp.StatusCode, Header: resp.Header, Body: body}.cut(c.config.MaxResponseBytes)
 	outcome, err := c.classify(result)
-	outcome.Attempt, outcome.Jitter = r.Attempts, rand.Float64()
+	outcome.Attempt = r.Attempts
 	outcome.RetryAfter = retryAfter(resp.Header, c.clocks.now(stored.url.Host))
 	result = secrets.hideResult(result)
 	return reply{Outcome: outcome, result: result, requestID: requestID(result.Header), err: err}

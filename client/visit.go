@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/decide"
 )
 
@@ -71,7 +72,7 @@ func (v *visit) attempt(ctx context.Context) error {
 	}
 
 	reply := v.roundTrip(ctx, v.r, req)
-	reply.Withdrawn = ended(ctx)
+	reply.Withdrawn, reply.Backoff = ended(ctx), v.rules.Backoff(reply.Attempt)
 	v.logAttempt(ctx, reply)
 	v.cause = reply.err
 	v.asked = reply.Category == decide.Accepted // that is as fresh as a lookup
@@ -164,15 +165,7 @@ func (v *visit) pause(ctx context.Context) bool {
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = time.Until(deadline)
 	}
-	if d > limit {
-		return false
-	}
-	select {
-	case <-time.After(max(d, time.Millisecond)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return d <= limit && backoff.Sleep(ctx, max(d, time.Millisecond))
 }
 
 func (v *visit) refresh(ctx context.Context) error {
@@ -199,11 +192,8 @@ func (v *visit) remember(ctx context.Context, edit func(*record)) error {
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(rememberWithin):
-			cancel()
-		case <-detached.Done():
-		}
+		backoff.Sleep(detached, rememberWithin)
+		cancel()
 	})()
 	return v.edit(detached, edit)
 }

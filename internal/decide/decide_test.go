@@ -61,12 +61,13 @@ func TestNext(t *testing.T) {
 }
 
 func TestBackoffDoublesWithinItsBounds(t *testing.T) {
-	assert.Equal(t, time.Second, keyed.backoff(1, 0))
-	assert.Equal(t, 1500*time.Millisecond, keyed.backoff(1, 1))
-	assert.Equal(t, 8*time.Second, keyed.backoff(4, 0))
-	assert.Equal(t, 40*time.Second, keyed.backoff(1000, 0))
-	assert.Equal(t, time.Minute, keyed.backoff(1000, 1))
-	assert.Positive(t, Rules{MinBackoff: time.Hour, MaxBackoff: math.MaxInt64}.backoff(1000, 1))
+	for range 100 {
+		assert.InDelta(t, 1.5, keyed.Backoff(1).Seconds(), 0.5)
+		assert.InDelta(t, 12, keyed.Backoff(4).Seconds(), 4)
+		assert.InDelta(t, 45, keyed.Backoff(1000).Seconds(), 15)
+		assert.Equal(t, time.Hour, Rules{MinBackoff: time.Hour, MaxBackoff: time.Hour}.Backoff(1))
+		assert.Positive(t, Rules{MinBackoff: time.Hour, MaxBackoff: math.MaxInt64}.Backoff(1000))
+	}
 }
 
 func TestKeyLifetimeBeginsWithTheFirstAttemptThatLeft(t *testing.T) {

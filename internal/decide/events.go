@@ -9,10 +9,8 @@ type Outcome struct {
 	Unsent     bool // it is proved that no byte was sent
 	Withdrawn  bool // the caller's context ended it
 	Replayed   bool // the remote answered from its record of the key
-	Declined   bool // a refusal that only the remote itself gives, having seen the key
-	Duplicate  bool // a refusal that an earlier attempt's arrival would explain
 	RetryAfter time.Duration
-	Jitter     float64 // random, from 0 to 1
+	Backoff    time.Duration // from Rules.Backoff
 }
 
 // An Effect is what an event's result is worth.
@@ -29,12 +27,12 @@ const (
 func (r Rules) Attempted(p Progress, o Outcome, now time.Time) (Progress, Effect) {
 	current := p.Marked() && p.Attempts == o.Attempt
 	first := p.FirstSent.Add(r.Timeout + Grace).Equal(p.HeldUntil)
-	missing := p.Missing // by the lookup just before this attempt
+	previous := p.Category
 	if current {
 		p.HeldUntil, p.Category, p.Missing = time.Time{}, o.Category, false
 	}
 	refused := o.Category == Validation || o.Category == Authentication || o.Category == RateLimit
-	pause := r.backoff(p.Attempts, o.Jitter)
+	pause := o.Backoff
 
 	switch {
 	case o.Category == Success:
@@ -44,12 +42,12 @@ func (r Rules) Attempted(p Progress, o Outcome, now time.Time) (Progress, Effect
 	case !current || !p.known().Before(Acknowledged):
 		return p, Late
 
-	case refused && p.InDoubt() && (o.Replayed || o.Declined):
+	case refused && p.InDoubt() && o.Replayed, o.Category == Validation && !p.InDoubt():
 		p = conclude(p, Rejected)
-	case o.Category == Validation && (!p.InDoubt() || missing && !o.Duplicate):
-		p = conclude(p, Rejected)
-	case o.Category == Validation: // perhaps from a gateway that knows nothing of the attempt in doubt
-		p.Halted = true
+	case o.Category == Validation:
+		// The attempt in doubt may be the very reason: it has spent the balance, say. So the request
+		// goes once more. A remote that has stored this refusal under the key then replays it.
+		p.Halted = previous == Validation
 
 	case o.Category == Authentication:
 		pause = 0
@@ -72,9 +70,8 @@ func (r Rules) Attempted(p Progress, o Outcome, now time.Time) (Progress, Effect
 
 // NotFound applies the answer to a lookup that began at asked, when the action had had that many attempts.
 //
-// While the remote remembers the key, any "not found" allows another attempt, and lets a refusal
-// of that attempt stand. But by itself only one from after SettleTime ends the doubt, key or no key:
-// an action that ran out of attempts would be called rejected while its slow last one is still at work.
+// While the remote remembers the key, any "not found" allows another attempt. But only one from after
+// SettleTime ends the doubt, key or no key: until then a slow attempt may still be at work.
 func (r Rules) NotFound(p Progress, attempts int, asked time.Time) Progress {
 	if !p.InDoubt() || p.Attempts != attempts {
 		return p

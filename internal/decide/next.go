@@ -1,6 +1,10 @@
 package decide
 
-import "time"
+import (
+	"time"
+
+	"github.com/idempotency/idempotency/internal/backoff"
+)
 
 // A Step is the next thing to do with an action.
 type Step string
@@ -132,7 +136,7 @@ func (r Rules) Due(p Progress, now time.Time) time.Time {
 	case Send:
 		due = now.Add(HeadStart)
 		if p.Category == Authentication {
-			due = due.Add(r.backoff(p.Attempts, 1))
+			due = due.Add(r.policy().Limit(p.Attempts - 1))
 		}
 	case Done, Expire, GiveUp:
 	}
@@ -163,10 +167,12 @@ func (r Rules) alertAt(p Progress) (at time.Time, owed bool) {
 	return at, p.InDoubt() && p.Alerted.IsZero()
 }
 
-// backoff doubles with each attempt. jitter, from 0 to 1, adds up to half as much again.
-func (r Rules) backoff(attempts int, jitter float64) time.Duration {
-	d := float64(r.MinBackoff) * float64(uint64(1)<<min(max(attempts-1, 0), 62)) * (1 + jitter/2)
-	// Capped below MaxBackoff by the jitter, so that long waits do not fall into step.
-	limit := max(float64(r.MaxBackoff)*(2+jitter)/3, float64(r.MinBackoff))
-	return time.Duration(min(d, limit, 1<<62))
+// Backoff returns a random pause for after that many attempts, from MinBackoff to MaxBackoff.
+func (r Rules) Backoff(attempts int) time.Duration {
+	return max(r.policy().Pause(attempts-1), r.MinBackoff)
+}
+
+// policy begins at twice MinBackoff, since a pause may be half of its limit.
+func (r Rules) policy() backoff.Policy {
+	return backoff.Policy{First: 2 * min(r.MinBackoff, r.MaxBackoff/2), Longest: r.MaxBackoff}
 }

@@ -108,10 +108,8 @@ func (w *world) send(attempt int) {
 	switch w.rand.IntN(7) {
 	case 0:
 		o = Outcome{Category: Transport, Unsent: true, Withdrawn: pick(w, true, false)}
-	case 1: // from a gateway
+	case 1: // from a gateway, or from a remote that checks the balance before the key
 		o = Outcome{Category: pick(w, Authentication, Validation, RateLimit, Server), RetryAfter: pick(w, 0, time.Minute)}
-		// Assumed: once a lookup has missed a slow request, whatever refuses its repeat says that it is one.
-		o.Duplicate = w.p.Missing && w.arrivals+len(w.inFlight) > 0
 	case 2: // the request is lost
 		o = Outcome{Category: Transport}
 	case 3: // the request is slow
@@ -123,7 +121,7 @@ func (w *world) send(attempt int) {
 	default:
 		o = w.arrive(w.now)
 	}
-	o.Attempt, o.Jitter = attempt, w.rand.Float64()
+	o.Attempt, o.Backoff = attempt, pick(w, time.Second, 3*time.Second, time.Minute)
 	w.unrecorded = append(w.unrecorded, func() { w.set(w.rules.Attempted(w.p, o, w.now)) })
 }
 
@@ -143,7 +141,7 @@ func (w *world) arrive(at time.Time) Outcome {
 	case w.async:
 		o.Category = Accepted
 	case w.declines:
-		o.Category, o.Declined = Validation, pick(w, true, false)
+		o.Category = Validation
 	}
 	return o
 }
