@@ -20,6 +20,15 @@ var (
 	ErrNotFound = errors.New("client: no such action")
 )
 
+// The errors that add a reason to one of those above.
+var (
+	// ErrAttemptsUsedUp means that Run will send the action no more, because of [Config.MaxAttempts].
+	// With [ErrUnknown], [Client.Retry] can grant more.
+	ErrAttemptsUsedUp = errors.New("its attempts are used up (Config.MaxAttempts)")
+	// ErrUnsafeRetry means that [Client.Retry] sent nothing, because a repeat could take effect twice or too late.
+	ErrUnsafeRetry = errors.New("client: a retry is not safe")
+)
+
 // A State is how far an action has come. States only move forward, in the order below.
 type State string
 

@@ -28,14 +28,17 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Client, error) {
 	if err := config.validate(); err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
-	config = config.withDefaults()
 	config.logUnitless(ctx)
+	config = config.withDefaults()
 	dialect, err := sqldb.Open(ctx, db, schema, config.SkipMigrations)
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
 	return &Client{config: config, rules: config.rules(), journal: journal{db, dialect, config.Account}}, nil
 }
+
+// Account returns [Config.Account].
+func (c *Client) Account() string { return c.config.Account }
 
 // Do journals req as the action named id and sends it, retrying while that is safe. The same id
 // again resumes the action or returns its result; with another request it is [ErrMismatch].
@@ -111,13 +114,15 @@ func (c *Client) GetByKeyTx(ctx context.Context, tx *sql.Tx, key string) (Action
 	return c.getTx(ctx, tx, byKey, normalKey(key))
 }
 
-// Unresolved returns the actions that are not final, oldest first.
+// Unresolved returns the actions that are not final, oldest first, with all their results
+// in memory at once. For more than a few, use [Client.ListUnresolved].
 func (c *Client) Unresolved(ctx context.Context) ([]Action, error) {
 	return retry(ctx, func() ([]Action, error) { return c.journal.unresolved(ctx) })
 }
 
 // Prune deletes the account's final actions that have not changed for [Config.Retention],
-// in small batches, and returns their number. Nothing but disk space depends on it.
+// in small batches, and returns their number. It never deletes an unresolved action, and any number
+// of processes may call it. Nothing but disk space depends on it.
 func (c *Client) Prune(ctx context.Context) (int64, error) {
 	return c.journal.prune(ctx, c.config.Retention)
 }

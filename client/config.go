@@ -33,8 +33,13 @@ type Config struct {
 	KeyLifetime time.Duration
 
 	// MaxAttempts limits an action's attempts, across calls and restarts. The default is 5.
-	// A refused connection is an attempt, and so is a failure of Authorize.
+	// A refused connection is an attempt, and so is a failure of Authorize. [Client.Retry] grants as many again.
 	MaxAttempts int
+
+	// KeepTryingFor outlasts an outage. Until an action is this old, Run goes on sending it after
+	// MaxAttempts, which then only ends a caller's wait. It allows no repeat that is not safe, so
+	// set it to KeyLifetime. Zero means that MaxAttempts is the end.
+	KeepTryingFor time.Duration
 
 	// MinBackoff and MaxBackoff bound the pause after an attempt, which doubles each time and has
 	// jitter, and the pause between Run's lookups. The defaults are 500 ms and 30 seconds.
@@ -101,6 +106,7 @@ func (c Config) validate() error {
 	}{
 		{"KeyLifetime", int64(c.KeyLifetime)},
 		{"MaxAttempts", int64(c.MaxAttempts)},
+		{"KeepTryingFor", int64(c.KeepTryingFor)},
 		{"MinBackoff", int64(c.MinBackoff)},
 		{"MaxBackoff", int64(c.MaxBackoff)},
 		{"SendWithin", int64(c.SendWithin)},
@@ -140,7 +146,8 @@ func (c Config) logUnitless(ctx context.Context) {
 		name  string
 		value time.Duration
 	}{
-		{"HTTPClient.Timeout", c.HTTPClient.Timeout},
+		{"HTTPClient.Timeout", cmp.Or(c.HTTPClient, &http.Client{}).Timeout},
+		{"KeepTryingFor", c.KeepTryingFor},
 		{"KeyLifetime", c.KeyLifetime},
 		{"MaxBackoff", c.MaxBackoff},
 		{"MinBackoff", c.MinBackoff},
@@ -149,7 +156,8 @@ func (c Config) logUnitless(ctx context.Context) {
 		{"UnknownAfter", c.UnknownAfter},
 	} {
 		if field.value > 0 && field.value < time.Millisecond {
-			c.Logger.LogAttrs(ctx, slog.LevelError, "idempotency: a duration is below a millisecond; give it a unit, as in 30 * time.Second",
+			cmp.Or(c.Logger, slog.Default()).LogAttrs(ctx, slog.LevelError,
+				"idempotency: a duration is below a millisecond; give it a unit, as in 30 * time.Second",
 				slog.String("account", c.Account), slog.String("field", "Config."+field.name), slog.String("value", field.value.String()))
 		}
 	}
@@ -180,14 +188,15 @@ func (c Config) withDefaults() Config {
 
 func (c Config) rules() decide.Rules {
 	return decide.Rules{
-		Lookup:       c.Lookup != nil,
-		MaxAttempts:  c.MaxAttempts,
-		Timeout:      c.HTTPClient.Timeout,
-		KeyLifetime:  c.KeyLifetime,
-		SendWithin:   c.SendWithin,
-		SettleTime:   c.SettleTime,
-		MinBackoff:   c.MinBackoff,
-		MaxBackoff:   c.MaxBackoff,
-		UnknownAfter: c.UnknownAfter,
+		Lookup:        c.Lookup != nil,
+		MaxAttempts:   c.MaxAttempts,
+		KeepTryingFor: c.KeepTryingFor,
+		Timeout:       c.HTTPClient.Timeout,
+		KeyLifetime:   c.KeyLifetime,
+		SendWithin:    c.SendWithin,
+		SettleTime:    c.SettleTime,
+		MinBackoff:    c.MinBackoff,
+		MaxBackoff:    c.MaxBackoff,
+		UnknownAfter:  c.UnknownAfter,
 	}
 }

@@ -73,7 +73,7 @@ func ExampleClient_Run() {
 	// context canceled
 }
 
-func ExampleClient_Unresolved() {
+func ExampleClient_ListUnresolved() {
 	ctx, db, api := context.Background(), openJournal(), startAPI()
 	defer db.Close()
 	defer api.Close()
@@ -85,14 +85,34 @@ func ExampleClient_Unresolved() {
 		_, _ = c.Do(ctx, id, post(api.URL+"/orders", "buy=10")) // the first reply is lost
 	}
 
-	unresolved, err := c.Unresolved(ctx)
+	for a, err := range c.ListUnresolved(ctx) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println(a.ID, a.State, "can retry:", a.CanRetry)
+	}
+	// Output: order-1 unknown can retry: false
+}
+
+func ExampleClient_Retry() {
+	ctx, db, api := context.Background(), openJournal(), startAPI()
+	defer db.Close()
+	defer api.Close()
+	c, err := client.New(ctx, db, client.Config{KeyLifetime: 24 * time.Hour, MaxAttempts: 1})
 	if err != nil {
 		log.Panic(err)
 	}
-	for _, a := range unresolved {
-		fmt.Println(a.ID, a.State, a.Category)
+	_, err = c.Do(ctx, "order-1", post(api.URL+"/orders", "buy=10")) // the reply is lost
+	fmt.Println(errors.Is(err, client.ErrAttemptsUsedUp))
+
+	action, err := c.Retry(ctx, "order-1")
+	if errors.Is(err, client.ErrUnsafeRetry) {
+		fmt.Println("nothing was sent: find it at the remote, and call Apply")
 	}
-	// Output: order-1 unknown transport
+	fmt.Println(action.State, action.Attempts)
+	// Output:
+	// true
+	// terminal 2
 }
 
 func ExampleClient_Prune() {

@@ -45,8 +45,9 @@ func Example() {
 	defer api.Close()
 
 	c, err := client.New(ctx, db, client.Config{
-		Account:     "acct_1",
-		KeyLifetime: 24 * time.Hour,
+		Account:       "acct_1",
+		KeyLifetime:   24 * time.Hour, // how long the API remembers a key
+		KeepTryingFor: 24 * time.Hour, // how long Run retries in an outage
 		Authorize: func(req *http.Request, _ time.Time) error {
 			req.Header.Set("Authorization", "Bearer "+token)
 			return nil
@@ -183,8 +184,9 @@ func ExampleConfig_stripe() {
 	defer api.Close()
 
 	c, err := client.New(ctx, db, client.Config{
-		Account:     "stripe",
-		KeyLifetime: 24 * time.Hour,
+		Account:       "stripe",
+		KeyLifetime:   24 * time.Hour,
+		KeepTryingFor: 24 * time.Hour,
 		Authorize: func(req *http.Request, _ time.Time) error {
 			req.Header.Set("Authorization", "Bearer "+secretKey)
 			return nil
@@ -205,9 +207,10 @@ func ExampleConfig_payPal() {
 	accessToken := func(context.Context) (string, error) { return "test-token", nil }
 
 	c, err := client.New(ctx, db, client.Config{
-		Account:     "paypal",
-		Header:      "PayPal-Request-Id",
-		KeyLifetime: 6 * time.Hour,
+		Account:       "paypal",
+		Header:        "PayPal-Request-Id",
+		KeyLifetime:   6 * time.Hour,
+		KeepTryingFor: 6 * time.Hour,
 		Authorize: func(req *http.Request, _ time.Time) error {
 			token, err := accessToken(req.Context())
 			req.Header.Set("Authorization", "Bearer "+token)
@@ -229,8 +232,9 @@ func ExampleConfig_square() {
 	defer api.Close()
 
 	c, err := client.New(ctx, db, client.Config{
-		Account:     "square",
-		KeyLifetime: time.Hour,
+		Account:       "square",
+		KeyLifetime:   time.Hour,
+		KeepTryingFor: time.Hour,
 		Authorize: func(req *http.Request, _ time.Time) error {
 			req.Header.Set("Authorization", "Bearer "+accessToken)
 			return nil

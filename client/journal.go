@@ -16,8 +16,9 @@ import (
 var migrations embed.FS
 
 var (
-	recordColumns = list(new(record).columns(), func(name string, _ int) string { return name })
-	assignments   = list(new(record).changing(), func(name string, i int) string { return fmt.Sprintf("%s = $%d", name, i+2) })
+	recordColumns  = list(new(record).columns(), func(name string, _ int) string { return name })
+	outlineColumns = list(new(record).outline(), func(name string, _ int) string { return name })
+	assignments    = list(new(record).changing(), func(name string, i int) string { return fmt.Sprintf("%s = $%d", name, i+2) })
 
 	schema = sqldb.Schema{
 		Name:  "client",
@@ -50,7 +51,7 @@ func (j journal) read(ctx context.Context, q sqldb.Querier, by selector, value s
 	if !isName(value) { // PostgreSQL would fail on it, and abort the caller's transaction
 		return record{}, fmt.Errorf("%w: an ID or a key %s", ErrNotFound, nameRule)
 	}
-	r, err := scanRecord(time.Now(), q.QueryRowContext(ctx, j.dialect.SQL(string(by)), j.account, value).Scan)
+	r, err := scanRecord(time.Now(), (*record).columns, q.QueryRowContext(ctx, j.dialect.SQL(string(by)), j.account, value).Scan)
 	if errors.Is(err, sql.ErrNoRows) {
 		return record{}, fmt.Errorf("%w: %q", ErrNotFound, value)
 	}
@@ -65,7 +66,7 @@ func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerpri
 		VALUES ($1, $2, $3, $4, $5, $6, {now}, {now}, {now} + $7, $8, $9, $10, $11, $12)
 		ON CONFLICT (account, id) DO NOTHING
 		RETURNING ` + recordColumns)
-	r, err := scanRecord(time.Now(), q.QueryRowContext(ctx, query, j.account, id, key, fingerprint, req.endpoint(), string(Prepared),
+	r, err := scanRecord(time.Now(), (*record).columns, q.QueryRowContext(ctx, query, j.account, id, key, fingerprint, req.endpoint(), string(Prepared),
 		decide.HeadStart.Milliseconds(), req.method, req.url.String(), req.host, (*storedHeader)(&req.header), req.body).Scan)
 	if errors.Is(err, sql.ErrNoRows) {
 		return j.read(ctx, q, byID, id)
@@ -75,6 +76,7 @@ func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerpri
 
 // save writes a record that tx has locked.
 func (j journal) save(ctx context.Context, tx *sql.Tx, r record) error {
+	r = r.packed()
 	query := j.dialect.SQL(`UPDATE idempotency_actions SET ` + assignments + ` WHERE account = $1 AND id = $2`)
 	_, err := tx.ExecContext(ctx, query, append([]any{j.account, r.id}, fields(r.changing())...)...)
 	return journalError(err)
@@ -92,58 +94,50 @@ func (j journal) request(ctx context.Context, q sqldb.Querier, id string) (reque
 }
 
 func (j journal) unresolved(ctx context.Context) ([]Action, error) {
-	rows, err := j.db.QueryContext(ctx, j.dialect.SQL(`SELECT `+recordColumns+` FROM idempotency_actions
-		WHERE account = $1 AND resolved_at IS NULL ORDER BY created_at, id`), j.account)
+	query := `SELECT ` + recordColumns + ` FROM idempotency_actions WHERE account = $1 AND resolved_at IS NULL ORDER BY created_at, id`
+	return collect(ctx, j, func(rows *sql.Rows) (Action, error) {
+		r, err := scanRecord(time.Now(), (*record).columns, rows.Scan)
+		return r.action(), err
+	}, query, j.account)
+}
+
+// A position is an action's place in a filter's order.
+type position struct {
+	millis int64
+	id     string
+}
+
+// positions returns the next page of the chosen actions.
+func (j journal) positions(ctx context.Context, which filter, after position) ([]position, error) {
+	return collect(ctx, j, func(rows *sql.Rows) (p position, err error) {
+		err = rows.Scan(&p.millis, &p.id)
+		return p, err
+	}, which.query(which.order+", id"), j.account, after.millis, after.id, pageSize)
+}
+
+// outlines returns the next page of a filter that orders by creation, as records without headers and bodies.
+func (j journal) outlines(ctx context.Context, which filter, after record) ([]record, error) {
+	return collect(ctx, j, func(rows *sql.Rows) (record, error) {
+		return scanRecord(time.Now(), (*record).outline, rows.Scan)
+	}, which.query(outlineColumns), j.account, after.Created.UnixMilli(), after.id, pageSize)
+}
+
+// collect reads all of a query's rows, so that no connection is kept while they are worked on.
+func collect[Row any](ctx context.Context, j journal, scan func(*sql.Rows) (Row, error), query string, args ...any) ([]Row, error) {
+	rows, err := j.db.QueryContext(ctx, j.dialect.SQL(query), args...)
 	if err != nil {
 		return nil, journalError(err)
 	}
 	defer rows.Close()
-	var actions []Action
+	var all []Row
 	for rows.Next() {
-		r, err := scanRecord(time.Now(), rows.Scan)
+		row, err := scan(rows)
 		if err != nil {
 			return nil, journalError(err)
 		}
-		actions = append(actions, r.action())
+		all = append(all, row)
 	}
-	return actions, journalError(rows.Err())
-}
-
-// A filter chooses among the unresolved actions.
-type filter string
-
-const (
-	everything filter = `TRUE`
-	dueFirst   filter = `due_at <= {now} AND attempts = 0`
-	dueAgain   filter = `due_at <= {now} AND attempts > 0`
-)
-
-// A position is an action's place among the unresolved ones.
-type position struct {
-	created int64
-	id      string
-}
-
-const pageSize = 256
-
-// page returns the next pageSize unresolved actions, and keeps no connection while they are worked on.
-func (j journal) page(ctx context.Context, which filter, after position) ([]position, error) {
-	rows, err := j.db.QueryContext(ctx, j.dialect.SQL(`SELECT created_at, id FROM idempotency_actions
-		WHERE account = $1 AND resolved_at IS NULL AND (created_at, id) > ($2, $3) AND `+string(which)+`
-		ORDER BY created_at, id LIMIT $4`), j.account, after.created, after.id, pageSize)
-	if err != nil {
-		return nil, journalError(err)
-	}
-	defer rows.Close()
-	var page []position
-	for rows.Next() {
-		var p position
-		if err := rows.Scan(&p.created, &p.id); err != nil {
-			return nil, journalError(err)
-		}
-		page = append(page, p)
-	}
-	return page, journalError(rows.Err())
+	return all, journalError(rows.Err())
 }
 
 func (j journal) prune(ctx context.Context, retention time.Duration) (int64, error) {

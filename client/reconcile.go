@@ -31,7 +31,7 @@ func (c *Client) Reconcile(ctx context.Context) error {
 		first = cmp.Or(first, err)
 		failed++
 	})
-	err := w.pass(ctx, everything)
+	err := w.pass(ctx, unresolved)
 	w.running.Wait()
 	if failed > 1 {
 		first = fmt.Errorf("%w (and %d more actions failed)", first, failed-1)
@@ -60,7 +60,7 @@ func (c *Client) Run(ctx context.Context) error {
 	}
 	// New actions queue apart, so that they do not wait behind a backlog of old ones.
 	w.running.Go(func() { repeat(dueFirst) })
-	report("", w.pass(ctx, everything))
+	report("", w.pass(ctx, unresolved))
 	repeat(dueAgain)
 	w.running.Wait()
 	return ctx.Err()
@@ -81,23 +81,18 @@ func (c *Client) newWorkers(report func(id string, err error)) *workers {
 
 // pass starts a visit to each of the chosen actions. It does not wait for the last ones to end.
 func (w *workers) pass(ctx context.Context, which filter) error {
-	for after := (position{}); ; {
-		page, err := retry(ctx, func() ([]position, error) { return w.client.journal.page(ctx, which, after) })
+	for next, err := range pages(ctx, func(after position) ([]position, error) { return w.client.journal.positions(ctx, which, after) }) {
 		if err != nil {
 			return err
 		}
-		for _, after = range page {
-			select {
-			case w.slots <- struct{}{}:
-				w.start(ctx, after.id)
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		if len(page) < pageSize {
-			return nil
+		select {
+		case w.slots <- struct{}{}:
+			w.start(ctx, next.id)
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
+	return nil
 }
 
 // start visits an action in the slot that the caller has taken.

@@ -33,8 +33,8 @@ type column struct {
 	field any
 }
 
-// changing lists the columns that an action's progress changes.
-func (r *record) changing() []column {
+// progress lists the small columns that change as an action moves on.
+func (r *record) progress() []column {
 	return []column{
 		{"state", &r.State},
 		{"attempts", &r.Attempts},
@@ -57,20 +57,32 @@ func (r *record) changing() []column {
 		{"result_sequence", &r.Sequence},
 		{"result_status", &r.result.Status},
 		{"result_truncated", &r.result.Truncated},
-		{"result_header", (*storedHeader)(&r.result.Header)},
-		{"result_body", &r.result.Body},
 		{"conflict_state", &r.conflict.State},
 		{"conflict_sequence", &r.conflict.Sequence},
 		{"conflict_status", &r.conflict.Result.Status},
 		{"conflict_truncated", &r.conflict.Result.Truncated},
+	}
+}
+
+// contents lists the columns that can be large.
+func (r *record) contents() []column {
+	return []column{
+		{"result_header", (*storedHeader)(&r.result.Header)},
+		{"result_body", &r.result.Body},
 		{"conflict_header", (*storedHeader)(&r.conflict.Result.Header)},
 		{"conflict_body", &r.conflict.Result.Body},
 	}
 }
 
+// changing lists all that is saved.
+func (r *record) changing() []column { return append(r.progress(), r.contents()...) }
+
 // columns lists all that is read.
-func (r *record) columns() []column {
-	return append(r.changing(),
+func (r *record) columns() []column { return append(r.outline(), r.contents()...) }
+
+// outline lists all that is read but the contents.
+func (r *record) outline() []column {
+	return append(r.progress(),
 		column{"account", &r.account},
 		column{"id", &r.id},
 		column{"idempotency_key", &r.key},
@@ -98,16 +110,36 @@ func list(columns []column, format func(name string, position int) string) strin
 	return strings.Join(parts, ", ")
 }
 
-func scanRecord(readAt time.Time, scan func(...any) error) (record, error) {
+func scanRecord(readAt time.Time, columns func(*record) []column, scan func(...any) error) (record, error) {
 	r := record{readAt: readAt}
-	if err := scan(fields(r.columns())...); err != nil {
+	if err := scan(fields(columns(&r))...); err != nil {
 		return record{}, err
 	}
+	r = r.unpacked()
 	// The rules would take a state that they do not know for one that may be sent.
 	if !r.State.Valid() || r.Verdict != "" && !r.Verdict.Final() {
 		return record{}, fmt.Errorf("action %q has a state that this release does not know", r.id)
 	}
 	return r, nil
+}
+
+// packed fits the record into the first release's columns, which are all that some journals have.
+//
+// GrantedAfter goes into conflict_sequence. That is free until there is a conflict, after which
+// nothing is sent, and the first release writes it back as it found it.
+func (r record) packed() record {
+	if r.conflict.State == "" {
+		r.conflict.Sequence = int64(r.GrantedAfter)
+	}
+	return r
+}
+
+// unpacked undoes packed.
+func (r record) unpacked() record {
+	if r.conflict.State == "" {
+		r.GrantedAfter, r.conflict.Sequence = int(r.conflict.Sequence), 0
+	}
+	return r
 }
 
 func (r record) action() Action {

@@ -118,5 +118,6 @@ func (e *redacted) Error() string { return e.text }
 func (e *redacted) As(target any) bool { return errors.As(e.cause, target) }
 
 func (e *redacted) Is(target error) bool {
-	return !slices.Contains([]error{ErrRejected, ErrUnknown, ErrPending, ErrMismatch, ErrNotFound}, target) && errors.Is(e.cause, target)
+	ours := []error{ErrRejected, ErrUnknown, ErrPending, ErrMismatch, ErrNotFound, ErrAttemptsUsedUp, ErrUnsafeRetry}
+	return !slices.Contains(ours, target) && errors.Is(e.cause, target)
 }

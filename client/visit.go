@@ -17,6 +17,7 @@ type visit struct {
 	r      record // as last read or written
 	caller bool   // someone waits for the outcome, so pauses are sat out
 
+	attempted    bool  // this visit has made an attempt
 	asked        bool  // Lookup has been called since this visit's latest attempt
 	unauthorized int   // attempts of this visit that failed authentication
 	cause        error // why the latest attempt, lookup or pause came to nothing
@@ -34,7 +35,8 @@ func (v *visit) run(ctx context.Context) (err error) {
 	for err == nil {
 		switch v.rules.Next(v.r.Progress, v.r.now) {
 		case decide.Send:
-			if v.unauthorized >= 2 || ended(ctx) {
+			// Past MaxAttempts, a visit makes one attempt and sits out no pause. The rest is Run's.
+			if v.unauthorized >= 2 || v.attempted && v.rules.UsedUp(v.r.Progress) || ended(ctx) {
 				return nil
 			}
 			err = v.attempt(ctx)
@@ -44,7 +46,7 @@ func (v *visit) run(ctx context.Context) (err error) {
 			}
 			err = v.lookUp(ctx)
 		case decide.Wait:
-			if !v.caller || !v.pause(ctx) {
+			if !v.caller || v.rules.UsedUp(v.r.Progress) || !v.pause(ctx) {
 				return nil
 			}
 			err = v.refresh(ctx)
@@ -74,7 +76,7 @@ func (v *visit) attempt(ctx context.Context) error {
 	reply := v.roundTrip(ctx, v.r, req)
 	reply.Withdrawn, reply.Backoff = ended(ctx), v.rules.Backoff(reply.Attempt)
 	v.logAttempt(ctx, reply)
-	v.cause = reply.err
+	v.attempted, v.cause = true, reply.err
 	v.asked = reply.Category == decide.Accepted // that is as fresh as a lookup
 	if reply.Category == decide.Authentication {
 		v.unauthorized++
@@ -90,10 +92,14 @@ func (v *visit) attempt(ctx context.Context) error {
 			v.keep(r, reply.update(), effect)
 		}
 	})
-	if err == nil {
-		v.logConflict(ctx, v.r, effect)
+	if err != nil {
+		return err
 	}
-	return err
+	v.logConflict(ctx, v.r, effect)
+	if v.r.InDoubt() && v.rules.OutOfAttempts(v.r.Progress, v.r.now) {
+		v.log(ctx, slog.LevelError, "idempotency: an action's attempts are used up, and its outcome is unknown", v.r, slog.Int("attempts", v.r.Attempts))
+	}
+	return nil
 }
 
 // lookUp asks the remote what became of the action, and records the answer.
@@ -201,25 +207,27 @@ func (v *visit) remember(ctx context.Context, edit func(*record)) error {
 // conclusion is the error that tells a caller what became of the action. err is run's.
 func (v *visit) conclusion(ctx context.Context, err error) error {
 	r := v.r
-	kind, reason := ErrPending, "it has had no effect yet"
+	kind, reason := ErrPending, errors.New("it has had no effect yet")
 	switch {
 	case r.State == decide.Terminal, r.State == decide.Acknowledged && err == nil:
 		return nil
 	case r.State == decide.Rejected && r.conflict.State != "":
-		kind, reason = ErrUnknown, "it was rejected, but then reported "+string(r.conflict.State)
+		kind, reason = ErrUnknown, fmt.Errorf("it was rejected, but then reported %s", r.conflict.State)
 	case r.State == decide.Rejected:
 		kind, reason = ErrRejected, v.whyRejected()
 	case r.Verdict != "":
-		kind, reason = ErrUnknown, "it cannot be made "+string(r.Verdict)+" yet"
+		kind, reason = ErrUnknown, fmt.Errorf("it cannot be made %s yet", r.Verdict)
 	case err != nil: // what was last read may be out of date
-		kind, reason = ErrUnknown, "its progress is not recorded"
+		kind, reason = ErrUnknown, errors.New("its progress is not recorded")
 	case r.Marked():
-		kind, reason = ErrUnknown, "an attempt is under way elsewhere"
+		kind, reason = ErrUnknown, errors.New("an attempt is under way elsewhere")
+	case v.rules.Stalled(r.Progress, r.now):
+		kind, reason = ErrUnknown, fmt.Errorf("an attempt may have taken effect, and %w", v.whyStalled())
 	case r.InDoubt():
-		kind, reason = ErrUnknown, "an attempt may have taken effect"
+		kind, reason = ErrUnknown, errors.New("an attempt may have taken effect")
 	}
 
-	conclusion := fmt.Errorf("%w: %q: %s", kind, r.id, reason)
+	conclusion := fmt.Errorf("%w: %q: %w", kind, r.id, reason)
 	cause := v.cause
 	if cause == nil && r.result.Status >= 300 {
 		cause = statusError(r.result.Status)
@@ -232,18 +240,31 @@ func (v *visit) conclusion(ctx context.Context, err error) error {
 	return conclusion
 }
 
-func (v *visit) whyRejected() string {
+func (v *visit) whyRejected() error {
 	switch r := v.r; {
 	case r.Reported:
-		return "an update says so"
+		return errors.New("an update says so")
 	case r.Category == decide.Validation:
-		return "the remote refused it"
-	case r.Attempts >= v.config.MaxAttempts:
-		return "it used up Config.MaxAttempts with no effect"
+		return errors.New("the remote refused it")
+	case v.rules.OutOfAttempts(r.Progress, r.resolved):
+		return fmt.Errorf("it had no effect, and %w", ErrAttemptsUsedUp)
 	case v.rules.Stale(r.Progress, r.resolved):
-		return "Config.SendWithin passed with no effect"
+		return errors.New("Config.SendWithin passed with no effect")
 	default:
-		return "the remote has recorded its failure"
+		return errors.New("the remote has recorded its failure")
+	}
+}
+
+func (v *visit) whyStalled() error {
+	switch r := v.r; {
+	case v.rules.OutOfAttempts(r.Progress, r.now):
+		return fmt.Errorf("%w, so Run will not send it again; see Client.Retry", ErrAttemptsUsedUp)
+	case r.Halted:
+		return errors.New("a repeat gets the same answer")
+	case v.rules.Stale(r.Progress, r.now):
+		return errors.New("Config.SendWithin has passed")
+	default:
+		return errors.New("the remote may not know its key (Config.KeyLifetime)")
 	}
 }
 

@@ -168,11 +168,13 @@ func (t *trader) printSettlements(ctx context.Context) error {
 }
 
 func (t *trader) list(ctx context.Context) error {
-	unresolved, err := t.client.Unresolved(ctx)
-	for _, a := range unresolved {
+	for a, err := range t.client.ListUnresolved(ctx) {
+		if err != nil {
+			return err
+		}
 		t.out.Printf("%s: %s, attempts: %d", a.ID, a.State, a.Attempts)
 	}
-	return err
+	return nil
 }
 
 func (t *trader) resolve(ctx context.Context, id string, state client.State) error {

@@ -24,7 +24,7 @@ const (
 
 // Next is the decision table. The first row that matches wins.
 func (r Rules) Next(p Progress, now time.Time) Step {
-	spent := p.Halted || p.Attempts >= r.MaxAttempts || r.Stale(p, now)
+	spent := r.spent(p, now)
 	safeToRepeat := !spent && r.remembered(p, now)
 
 	switch {
@@ -80,6 +80,16 @@ func (r Rules) Take(p Progress, now time.Time) (Progress, Step) {
 	return p, step
 }
 
+// spent reports whether there will be no more attempts, safe or not.
+func (r Rules) spent(p Progress, now time.Time) bool {
+	return p.Halted || r.OutOfAttempts(p, now) || r.Stale(p, now)
+}
+
+// Stalled reports whether the action is in doubt, and no repeat will come to settle it.
+func (r Rules) Stalled(p Progress, now time.Time) bool {
+	return p.InDoubt() && !p.Marked() && (r.spent(p, now) || !r.remembered(p, now))
+}
+
 // Stale reports whether it is too late to send the action.
 func (r Rules) Stale(p Progress, now time.Time) bool {
 	return r.SendWithin > 0 && !now.Before(p.Created.Add(r.SendWithin))
@@ -88,11 +98,7 @@ func (r Rules) Stale(p Progress, now time.Time) bool {
 // remembered reports whether the remote will surely still know the key when the next attempt arrives.
 // Where the lifetime is short, the attempt may get less than its Timeout: see Deadline.
 func (r Rules) remembered(p Progress, now time.Time) bool {
-	start := now
-	if p.NotBefore.After(now) {
-		start = p.NotBefore
-	}
-	return r.KeyLifetime > 0 && start.Add(min(r.Timeout, r.KeyLifetime/4)).Before(r.keyTrustedUntil(p))
+	return r.KeyLifetime > 0 && p.nextStart(now).Add(min(r.Timeout, r.KeyLifetime/4)).Before(r.keyTrustedUntil(p))
 }
 
 // keyTrustedUntil leaves the last tenth of the lifetime for slow delivery and for clocks that disagree.

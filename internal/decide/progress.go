@@ -48,10 +48,11 @@ const (
 
 // Progress is all that the rules know of an action. A zero time means "not so".
 type Progress struct {
-	State    State
-	Attempts int
-	Category Category // of the latest attempt
-	Sequence int64    // of the latest update
+	State        State
+	Attempts     int
+	GrantedAfter int      // how many attempts there had been at the latest Grant
+	Category     Category // of the latest attempt
+	Sequence     int64    // of the latest update
 
 	// Verdict is a final state that is known, but has yet to commit together with the user's own writes.
 	Verdict  State
@@ -76,20 +77,29 @@ func (p Progress) Marked() bool { return !p.HeldUntil.IsZero() }
 // InDoubt reports whether a past attempt may have taken effect, or may still.
 func (p Progress) InDoubt() bool { return !p.DoubtAt.IsZero() }
 
+// nextStart is the earliest that the next attempt can begin.
+func (p Progress) nextStart(now time.Time) time.Time {
+	if p.NotBefore.After(now) {
+		return p.NotBefore
+	}
+	return now
+}
+
 // known is the state that the action has, or is about to get.
 func (p Progress) known() State { return cmp.Or(p.Verdict, p.State) }
 
 // Rules are the user's settings.
 type Rules struct {
-	Lookup       bool // the remote can be asked what became of an action
-	MaxAttempts  int
-	Timeout      time.Duration // of one attempt
-	KeyLifetime  time.Duration
-	SendWithin   time.Duration
-	SettleTime   time.Duration
-	MinBackoff   time.Duration
-	MaxBackoff   time.Duration
-	UnknownAfter time.Duration
+	Lookup        bool // the remote can be asked what became of an action
+	MaxAttempts   int
+	KeepTryingFor time.Duration
+	Timeout       time.Duration // of one attempt
+	KeyLifetime   time.Duration
+	SendWithin    time.Duration
+	SettleTime    time.Duration
+	MinBackoff    time.Duration
+	MaxBackoff    time.Duration
+	UnknownAfter  time.Duration
 }
 
 // Grace is how much longer than an attempt its mark holds, so that the outcome can be recorded.

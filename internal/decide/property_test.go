@@ -19,11 +19,11 @@ func TestAnyOrderOfEvents(t *testing.T) {
 	for seed := range seeds {
 		w := newWorld(t, seed, seen)
 		for range 60 {
-			pick(w, w.step, w.step, w.step, w.deliver, w.deliver, w.passTime, w.land, w.report, w.crash)()
+			pick(w, w.step, w.step, w.step, w.deliver, w.deliver, w.passTime, w.land, w.report, w.crash, w.grant)()
 		}
 		w.drain()
 	}
-	for _, event := range []string{"resent with a key", "resent without a key", "replayed", "landed late", "ended terminal", "ended rejected", "ended unknown"} {
+	for _, event := range []string{"resent with a key", "resent without a key", "replayed", "landed late", "granted", "kept trying", "ended terminal", "ended rejected", "ended unknown"} {
 		if seen[event] < 50 {
 			t.Errorf("only %d runs had the event %q, so the test proves little", seen[event], event)
 		}
@@ -36,9 +36,10 @@ type world struct {
 	rand *rand.Rand
 	seen map[string]int
 
-	rules Rules
-	now   time.Time
-	p     Progress
+	rules   Rules
+	now     time.Time
+	p       Progress
+	allowed int // attempts, by MaxAttempts and grants
 
 	inFlight   []time.Time // for each request still on its way, the latest that it can land
 	unrecorded []func()    // what live processes have learned and not yet written
@@ -57,8 +58,10 @@ func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
 	w.rules = keyed
 	w.rules.Lookup = pick(w, true, false)
 	w.rules.MaxAttempts = pick(w, 1, 2, 5)
+	w.allowed = w.rules.MaxAttempts
 	w.rules.KeyLifetime = pick(w, 0, 10*time.Minute, time.Hour)
 	w.rules.SendWithin = pick(w, 0, 0, 2*time.Minute)
+	w.rules.KeepTryingFor = pick(w, 0, 0, 20*time.Minute)
 	w.declines, w.async = pick(w, false, false, true), pick(w, false, true)
 	return w
 }
@@ -87,7 +90,10 @@ func (w *world) step() {
 	case Send:
 		w.require(before.known().Before(Acknowledged), "sent after it was acknowledged")
 		w.require(!before.Marked(), "sent during another attempt")
-		w.require(p.Attempts <= w.rules.MaxAttempts, "sent too often")
+		if p.Attempts > w.allowed {
+			w.require(w.now.Sub(t0) < w.rules.KeepTryingFor, "sent too often")
+			w.seen["kept trying"]++
+		}
 		w.require(w.rules.SendWithin == 0 || w.now.Sub(t0) < w.rules.SendWithin, "sent stale")
 		w.require(!w.now.Before(before.NotBefore), "sent during a pause")
 		if w.arrivals+len(w.inFlight) > 0 {
@@ -187,6 +193,18 @@ func (w *world) deliver() {
 	}
 }
 
+func (w *world) grant() {
+	if w.rand.IntN(4) > 0 {
+		return
+	}
+	p, granted := w.rules.Grant(w.p, time.Time{}, w.now)
+	w.set(p, Late)
+	if granted {
+		w.allowed = p.Attempts + w.rules.MaxAttempts
+		w.seen["granted"]++
+	}
+}
+
 func (w *world) crash() { w.unrecorded = nil }
 
 func (w *world) land() {
@@ -214,7 +232,7 @@ func (w *world) advance(d time.Duration) {
 
 // drain visits the action when it is due, with no more crashes. It must not be left in silence.
 func (w *world) drain() {
-	for range 200 {
+	for range 5000 {
 		w.step()
 		for len(w.unrecorded) > 0 {
 			w.deliver()

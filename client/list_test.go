@@ -1,0 +1,136 @@
+package client_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+)
+
+func summaries(t *testing.T, list iter.Seq2[client.Summary, error]) (all []client.Summary) {
+	t.Helper()
+	for s, err := range list {
+		require.NoError(t, err)
+		all = append(all, s)
+	}
+	return all
+}
+
+// strand adds unknown actions that are not due. The higher an action's number, the older it is, seven to a millisecond.
+func (f *fixture) strand(t *testing.T, account string, n, resultSize int) {
+	f.exec(t, fmt.Sprintf(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+		INSERT INTO idempotency_actions (account, id, idempotency_key, fingerprint, endpoint, state, attempts,
+			created_at, updated_at, due_at, doubt_at, unknown_since, result_body, request_method, request_url, request_host, request_header)
+		SELECT '%s', 'order-' || i, '%[2]s-' || i, '', '', 'unknown', 1, 1000000 - i / 7, 1, 9000000000000, 1, 1, '%s', 'POST', 'http://127.0.0.1', '', '' FROM n`,
+		n, account, strings.Repeat("x", resultSize)))
+}
+
+func TestListsAreWholeAndOldestFirst(t *testing.T) {
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.db.SetMaxOpenConns(1) // so the calls in the loop show that the list holds none
+		c := f.client(t, client.Config{Account: "ours"})
+		f.strand(t, "ours", 600, 1)
+		f.strand(t, "theirs", 3, 1)
+
+		seen := map[string]bool{}
+		var last client.Summary
+		for s, err := range c.ListUnresolved(t.Context()) {
+			require.NoError(t, err)
+			require.False(t, seen[s.ID] || s.CreatedAt.Before(last.CreatedAt), s.ID)
+			seen[s.ID], last = true, s
+			if len(seen)%256 == 0 { // settle the last of a page, and contradict it
+				for _, state := range []client.State{client.Rejected, client.Terminal} {
+					_, err := c.Apply(t.Context(), s.ID, client.Update{State: state})
+					require.NoError(t, err)
+				}
+			}
+		}
+		assert.Len(t, seen, 600)
+		assert.Len(t, summaries(t, c.ListUnresolved(t.Context())), 598)
+		conflicts := summaries(t, c.ListConflicts(t.Context()))
+		require.Len(t, conflicts, 2)
+		assert.Equal(t, "ours rejected terminal false", fmt.Sprint(conflicts[0].Account, " ", conflicts[0].State, " ", conflicts[0].Conflict, " ", conflicts[0].CanRetry))
+
+		for range c.ListUnresolved(t.Context()) {
+			break
+		}
+		require.NoError(t, f.db.Close())
+		var errs []error
+		for _, err := range c.ListUnresolved(t.Context()) {
+			errs = append(errs, err)
+		}
+		require.Len(t, errs, 1)
+		assert.ErrorContains(t, errs[0], "journal")
+	})
+}
+
+// Not parallel, since it counts allocated bytes.
+func TestListingLoadsNoBody(t *testing.T) {
+	f := &fixture{db: testdb.SQLite(t).Open(t)}
+	c := f.client(t, client.Config{Account: "ours"})
+	total, resultSize := sized(50, 2000), 100<<10
+	f.strand(t, "ours", total, resultSize)
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for _, err := range c.ListUnresolved(t.Context()) {
+		require.NoError(t, err)
+	}
+	runtime.ReadMemStats(&after)
+	allocated := int(after.TotalAlloc - before.TotalAlloc)
+	t.Logf("%d actions: %d KiB allocated", total, allocated>>10)
+	assert.Less(t, allocated, total*resultSize/5)
+}
+
+func TestEachListAndPollHasItsIndex(t *testing.T) {
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.client(t, client.Config{})
+		f.strand(t, "ours", 2000, 1)
+		explain := "EXPLAIN QUERY PLAN "
+		if f.source.IsPostgres() {
+			explain = "EXPLAIN "
+			f.exec(t, "ANALYZE")
+		}
+		for index, query := range client.QueriesByIndex(f.dialect()) {
+			rows, err := f.db.QueryContext(t.Context(), explain+query, "ours", 0, "", 256)
+			require.NoError(t, err)
+			defer rows.Close()
+			var plan strings.Builder
+			for rows.Next() {
+				var line string
+				into := []any{&line}
+				if !f.source.IsPostgres() {
+					into = []any{new(int), new(int), new(int), &line}
+				}
+				require.NoError(t, rows.Scan(into...))
+				plan.WriteString(line + "\n")
+			}
+			require.NoError(t, rows.Err())
+			assert.Contains(t, plan.String(), index)
+		}
+	})
+}
+
+func TestRunWorksWithoutTheIndexes(t *testing.T) {
+	onEach(t, func(t *testing.T, f *fixture) {
+		f.execFile(t, "migrations/"+f.dialect()+"/0001_actions.sql")
+		resolved := make(chan client.State, 1)
+		c := f.client(t, client.Config{SkipMigrations: true, OnResolved: func(_ context.Context, _ *sql.Tx, a client.Action) error {
+			resolved <- a.State
+			return nil
+		}})
+		running(t, c)
+		f.prepare(t, c, newRemote(t, answer(429, ""), created).URL, "a")
+		assert.Equal(t, client.Terminal, <-resolved)
+		assert.Empty(t, summaries(t, c.ListConflicts(t.Context())))
+	})
+}
