@@ -5,6 +5,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -13,7 +14,10 @@ import (
 	"testing"
 	"time"
 
+	paddle "github.com/PaddleHQ/paddle-go-sdk/v4"
 	"github.com/google/go-github/v93/github"
+	"github.com/slack-go/slack"
+	"github.com/slack-go/slack/slackevents"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -116,7 +120,7 @@ func TestWebhookStandard(t *testing.T) {
 	})
 }
 
-// go-github and twilio-go cannot sign, so the test does, and they judge its signature.
+// The other SDKs cannot sign, so the test does, and they judge its signature.
 
 func TestWebhookGitHub(t *testing.T) {
 	p := webhook.GitHub(webhookSecret)
@@ -164,4 +168,58 @@ func TestWebhookTwilio(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestWebhookPaddle(t *testing.T) {
+	p := webhook.Paddle(webhookSecret)
+	verifier := paddle.NewWebhookVerifier(webhookSecret, paddle.VerifierWithTimestampTolerance(5*time.Minute))
+	eachWebhookCase(t, true, func(t *testing.T, c webhookCase, body string) {
+		at, mac := time.Now().Add(-c.age).Unix(), hmac.New(sha256.New, []byte(c.secret))
+		fmt.Fprintf(mac, "%d:%s", at, body)
+		body += c.suffix
+		r := webhookRequest("/", body, map[string]string{"Paddle-Signature": fmt.Sprintf("ts=%d;h1=%x", at, mac.Sum(nil))})
+		ok, err := verifier.Verify(r)
+		assertSameVerdict(t, c.genuine, ok && err == nil, p.Verify(r, []byte(body)))
+	})
+
+	body, err := json.Marshal(paddle.GenericEvent{EventID: "evt_1", EventType: paddle.EventTypeNameTransactionCompleted})
+	require.NoError(t, err)
+	assertEvent(t, p, webhookRequest("/", "", nil), string(body), "evt_1", "transaction.completed")
+}
+
+func TestWebhookSlack(t *testing.T) {
+	p := webhook.Slack(webhookSecret)
+	eachWebhookCase(t, true, func(t *testing.T, c webhookCase, body string) {
+		at, mac := time.Now().Add(-c.age).Unix(), hmac.New(sha256.New, []byte(c.secret))
+		fmt.Fprintf(mac, "v0:%d:%s", at, body)
+		body += c.suffix
+		r := webhookRequest("/", body, map[string]string{
+			"X-Slack-Request-Timestamp": fmt.Sprint(at),
+			"X-Slack-Signature":         fmt.Sprintf("v0=%x", mac.Sum(nil)),
+		})
+		verifier, err := slack.NewSecretsVerifier(r.Header, webhookSecret)
+		if err == nil {
+			fmt.Fprint(&verifier, body)
+			err = verifier.Ensure()
+		}
+		assertSameVerdict(t, c.genuine, err == nil, p.Verify(r, []byte(body)))
+	})
+}
+
+// The SDK's types write the bodies, so the members' names are not ours.
+func TestWebhookSlackBodies(t *testing.T) {
+	p, r := webhook.Slack(webhookSecret), webhookRequest("/", "", nil)
+	inner := json.RawMessage(`{"type":"app_mention"}`)
+	body, err := json.Marshal(slackevents.EventsAPICallbackEvent{Type: slackevents.CallbackEvent, EventID: "Ev1", InnerEvent: &inner})
+	require.NoError(t, err)
+	assertEvent(t, p, r, string(body), "Ev1", "app_mention")
+
+	body, err = json.Marshal(slackevents.EventsAPIAppRateLimited{Type: slackevents.AppRateLimited, TeamID: "T1", MinuteRateLimited: 60})
+	require.NoError(t, err)
+	assertEvent(t, p, r, string(body), "app_rate_limited:T1:60", slackevents.AppRateLimited)
+
+	body, err = json.Marshal(slackevents.EventsAPIURLVerificationEvent{Type: slackevents.URLVerification, Challenge: "3eZbrw1a"})
+	require.NoError(t, err)
+	_, reply := p.Reply(r, body)
+	assert.Equal(t, "3eZbrw1a", string(reply))
 }

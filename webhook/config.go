@@ -15,8 +15,8 @@ type Config struct {
 	// 100 days. An event that is sent again after its ID is pruned takes effect again.
 	Retention time.Duration
 
-	// Timeout is how long [Inbox.Handler] gives an event, for the wait behind a duplicate
-	// and the work together, whether or not the provider has hung up. The default is a minute.
+	// Timeout is how long [Inbox.Handler] gives a delivery, for the waits behind duplicates and
+	// the work on all its events, whether or not the provider has hung up. The default is a minute.
 	Timeout time.Duration
 
 	// MaxBodyBytes is the largest body that [Inbox.Handler] reads. It is held in memory

@@ -9,9 +9,9 @@
 //	...
 //	mux.Handle("POST /webhooks/stripe", inbox.Handler(webhook.Stripe(secret), fulfil))
 //
-// [Stripe], [GitHub], [PayPal], [Twilio] and [Standard] verify those senders' signatures.
-// For any other, fill in a [Provider]. Events that do not come over HTTP go through
-// [Inbox.Process].
+// [Adyen], [GitHub], [Paddle], [PayPal], [Shopify], [Slack], [Square], [Standard], [Stripe] and
+// [Twilio] verify those senders' signatures. For any other, fill in a [Provider]. Events that
+// do not come over HTTP go through [Inbox.Process].
 //
 // # The work
 //

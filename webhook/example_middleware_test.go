@@ -13,6 +13,7 @@ import (
 )
 
 // verified lets only p's own deliveries through, each with its event's ID as the key.
+// It is for providers without Split.
 func verified(p webhook.Provider, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))

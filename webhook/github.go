@@ -20,7 +20,7 @@ func GitHub(secrets ...string) Provider {
 	return Provider{
 		Name: "github",
 		ID:   idFromHeader("X-GitHub-Delivery"),
-		Type: func(r *http.Request, _ []byte) string { return r.Header.Get("X-GitHub-Event") },
+		Type: typeFromHeader("X-GitHub-Event"),
 		Verify: func(r *http.Request, body []byte) error {
 			signatures := signaturesIn(headerItems(r, "X-Hub-Signature-256", ", \t"), "sha256=", hex.DecodeString)
 			if len(signatures) == 0 {

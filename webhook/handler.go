@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -12,9 +13,9 @@ import (
 )
 
 // Handler returns the endpoint for p's webhooks. It verifies each delivery, and then
-// passes the event and fn to [Inbox.Process]. It answers:
+// passes each of its events and fn to [Inbox.Process]. It answers:
 //
-//   - 200, with no body, once the event is committed, by this delivery or another;
+//   - 200 once every event is committed, by this delivery or another;
 //   - 400 if there is no event ID, and 413 if the body is over [Config.MaxBodyBytes];
 //   - 401 if the signature is missing, wrong or stale;
 //   - 500 if fn fails or panics, or the commit is not confirmed;
@@ -22,6 +23,9 @@ import (
 //
 // The cause of a 401, 500 or 503 goes to [Config.Logger], and not to the sender. fn's context
 // has the request's values, and ends after [Config.Timeout], not when the provider hangs up.
+//
+// Each event of a batch has a transaction of its own. If fn fails for one, the others still
+// commit, and the provider's resend runs only what is missing.
 //
 // Handler panics if fn is nil, or if p lacks a Name, Verify or ID.
 func (in *Inbox) Handler(p Provider, fn func(context.Context, *sql.Tx, Event) error) http.Handler {
@@ -34,6 +38,9 @@ func (in *Inbox) Handler(p Provider, fn func(context.Context, *sql.Tx, Event) er
 		panic("webhook: Provider.ID is nil")
 	case fn == nil:
 		panic("webhook: the work is nil")
+	}
+	if p.badSetting != nil {
+		in.config.Logger.Error("webhook: every delivery will be refused", slog.String("provider", p.Name), slog.Any("error", p.badSetting))
 	}
 	return &handler{inbox: in, provider: p, work: fn}
 }
@@ -52,46 +59,38 @@ type refusal struct {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	ev, refused := h.receive(w, r)
-	if refused == nil {
-		refused = h.apply(r.Context(), ev)
+	body, events, refused := h.receive(w, r)
+	if refused != nil {
+		// Only a warning, since anyone can cause it.
+		h.log(r.Context(), slog.LevelWarn, "webhook: delivery refused", refused)
+	} else {
+		refused = h.applyAll(r.Context(), events)
 	}
 	if refused != nil {
-		h.log(r.Context(), ev, refused)
 		http.Error(w, refused.reply, refused.status)
 		return
 	}
-	// No body: Twilio reads one as instructions for a reply.
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.WriteHeader(http.StatusOK)
+	h.acknowledge(w, r, body)
 }
 
-// receive turns a request into a verified event. It never touches the database,
+// receive turns a request into verified events. It never touches the database,
 // so a forgery cannot use up an ID.
-func (h *handler) receive(w http.ResponseWriter, r *http.Request) (Event, *refusal) {
+func (h *handler) receive(w http.ResponseWriter, r *http.Request) ([]byte, []Event, *refusal) {
 	body, refused := readBody(w, r, h.inbox.config.MaxBodyBytes)
 	if refused != nil {
-		return Event{}, refused
+		return nil, nil, refused
 	}
 	switch err := h.provider.Verify(r, body); {
 	case errors.Is(err, ErrUnavailable):
-		return Event{}, &refusal{http.StatusServiceUnavailable, "the signature cannot be checked now; send the event again", err}
+		return nil, nil, &refusal{http.StatusServiceUnavailable, "the signature cannot be checked now; send the event again", err}
 	case err != nil:
-		return Event{}, &refusal{http.StatusUnauthorized, "the signature is missing, wrong or stale", err}
+		return nil, nil, &refusal{http.StatusUnauthorized, "the signature is missing, wrong or stale", err}
 	}
-	id, err := h.provider.ID(r, body)
-	if err == nil && isBlank(id) {
-		err = errors.New("it is empty")
-	}
+	events, err := h.provider.events(r, body)
 	if err != nil {
-		err = fmt.Errorf("no event ID: %w", err)
-		return Event{}, &refusal{http.StatusBadRequest, err.Error(), err}
+		return nil, nil, &refusal{http.StatusBadRequest, err.Error(), err}
 	}
-	ev := Event{Provider: h.provider.Name, ID: id, Payload: body}
-	if h.provider.Type != nil {
-		ev.Type = h.provider.Type(r, body)
-	}
-	return ev, nil
+	return body, events, nil
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *refusal) {
@@ -120,10 +119,28 @@ func failed(cause error) *refusal {
 	return &refusal{http.StatusInternalServerError, "the event could not be processed; send it again", cause}
 }
 
-func (h *handler) apply(ctx context.Context, ev Event) *refusal {
+// applyAll applies events in order, logs each failure and returns the first. It goes on
+// after work that failed, or one such event would hold back the rest in every resend.
+func (h *handler) applyAll(ctx context.Context, events []Event) (first *refusal) {
 	// Providers hang up after some seconds, and not all of them try again.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), h.inbox.config.Timeout)
 	defer cancel()
+	for _, ev := range events {
+		refused := h.apply(ctx, ev)
+		if refused == nil {
+			continue
+		}
+		h.log(ctx, slog.LevelError, "webhook: event failed", refused,
+			slog.String("event_id", storable(ev.ID)), slog.String("event_type", storable(ev.Type)))
+		first = cmp.Or(first, refused)
+		if refused.status == http.StatusServiceUnavailable {
+			break // the database is down or the time is up, for the rest too
+		}
+	}
+	return first
+}
+
+func (h *handler) apply(ctx context.Context, ev Event) *refusal {
 	began := false
 	err := contain(func() error {
 		_, err := h.inbox.Process(ctx, ev, func(ctx context.Context, tx *sql.Tx, ev Event) error {
@@ -158,13 +175,20 @@ func contain(fn func() error) error {
 	return <-done
 }
 
-func (h *handler) log(ctx context.Context, ev Event, refused *refusal) {
-	attrs := []slog.Attr{slog.String("provider", h.provider.Name), slog.Int("status", refused.status)}
-	// Anyone can cause a refusal, but only a verified event can fail.
-	level, message := slog.LevelWarn, "webhook: delivery refused"
-	if ev.ID != "" {
-		level, message = slog.LevelError, "webhook: event failed"
-		attrs = append(attrs, slog.String("event_id", storable(ev.ID)), slog.String("event_type", storable(ev.Type)))
+// acknowledge sends the 200. By default it has no body: Twilio reads one as instructions.
+func (h *handler) acknowledge(w http.ResponseWriter, r *http.Request, body []byte) {
+	var contentType string
+	var reply []byte
+	if h.provider.Reply != nil {
+		contentType, reply = h.provider.Reply(r, body)
+		w.Header().Set("X-Content-Type-Options", "nosniff") // a reply may repeat the sender's text
 	}
+	w.Header().Set("Content-Type", cmp.Or(contentType, "text/plain; charset=utf-8"))
+	w.WriteHeader(http.StatusOK)
+	_, _ = w.Write(reply)
+}
+
+func (h *handler) log(ctx context.Context, level slog.Level, message string, refused *refusal, event ...slog.Attr) {
+	attrs := append([]slog.Attr{slog.String("provider", h.provider.Name), slog.Int("status", refused.status)}, event...)
 	h.inbox.config.Logger.LogAttrs(ctx, level, message, append(attrs, slog.Any("error", refused.cause))...)
 }

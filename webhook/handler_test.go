@@ -45,6 +45,14 @@ func senders(t *testing.T) map[string]sender {
 			func(id string, _ time.Time, body string) delivery { return signTwilioJSON(secret, id, body) }},
 		"paypal": {paypal.provider(), webhook.PayPal(webhook.PayPalConfig{Client: paypal.client}), "Paypal-Transmission-Sig", true,
 			func(_ string, at time.Time, body string) delivery { return signPayPal(webhookID, at, body) }},
+		"shopify": {webhook.Shopify(secret), webhook.Shopify(), "X-Shopify-Hmac-Sha256", false,
+			func(id string, _ time.Time, body string) delivery { return signShopify(secret, id, body) }},
+		"slack": {webhook.Slack(secret), webhook.Slack(), "X-Slack-Signature", true,
+			func(_ string, at time.Time, body string) delivery { return signSlack(secret, at, body) }},
+		"square": {webhook.Square(squareURL, secret), webhook.Square(squareURL), "X-Square-Hmacsha256-Signature", false,
+			func(_ string, _ time.Time, body string) delivery { return signSquare(secret, squareURL, body) }},
+		"paddle": {webhook.Paddle(secret), webhook.Paddle(), "Paddle-Signature", true,
+			func(_ string, at time.Time, body string) delivery { return signPaddle(secret, at, body) }},
 		"standard": standard("webhook"),
 		"svix":     standard("svix"),
 	}
@@ -57,11 +65,14 @@ func TestEachProviderOverHTTP(t *testing.T) {
 		for name, s := range senders(t) {
 			t.Run(name, func(t *testing.T) {
 				a, id, now := a.in(t), "evt_"+name, time.Now()
-				typeMember := "type"
-				if name == "paypal" {
+				idMember, typeMember := "id", "type"
+				if name == "slack" || name == "square" || name == "paddle" {
+					idMember = "event_id"
+				}
+				if name == "paypal" || name == "paddle" {
 					typeMember = "event_type"
 				}
-				body := fmt.Sprintf(`{"id":%q,%q:"invoice.paid","amount":100}`, id, typeMember)
+				body := fmt.Sprintf(`{%q:%q,%q:"invoice.paid","amount":100}`, idMember, id, typeMember)
 				seen := make(chan webhook.Event, 16)
 				fn := func(ctx context.Context, tx *sql.Tx, ev webhook.Event) error {
 					seen <- ev
@@ -92,7 +103,7 @@ func TestEachProviderOverHTTP(t *testing.T) {
 
 				assert.Equal(t, reply{http.StatusOK, ""}, genuine.send(t, url))
 				assert.Equal(t, 1, a.payments(id), "200 came before the commit")
-				duplicate := s.sign(id, now.Add(time.Second), fmt.Sprintf(`{ "retry": 2, "id": %q }`, id))
+				duplicate := s.sign(id, now.Add(time.Second), fmt.Sprintf(`{ "retry": 2, %q: %q }`, idMember, id))
 				assert.Equal(t, reply{http.StatusOK, ""}, duplicate.send(t, url))
 
 				require.Len(t, seen, 1)

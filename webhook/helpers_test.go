@@ -240,3 +240,46 @@ func signTwilioJSON(key, id, body string) delivery {
 	target := fmt.Sprintf("/sms?bodySHA256=%x", sha256.Sum256([]byte(body)))
 	return signTwilio(key, id, "https://example.com"+target, target, body)
 }
+
+func signShopify(key, id, body string) delivery {
+	return newDelivery(body, "X-Shopify-Webhook-Id", id, "X-Shopify-Topic", "invoice.paid",
+		"X-Shopify-Hmac-SHA256", base64.StdEncoding.EncodeToString(mac(sha256.New, key, body)))
+}
+
+func signSlack(key string, at time.Time, body string) delivery {
+	signature := mac(sha256.New, key, fmt.Sprintf("v0:%d:%s", at.Unix(), body))
+	return newDelivery(body, "X-Slack-Request-Timestamp", fmt.Sprint(at.Unix()), "X-Slack-Signature", fmt.Sprintf("v0=%x", signature))
+}
+
+const squareURL = "https://example.com/square"
+
+func signSquare(key, url, body string) delivery {
+	return newDelivery(body, "x-square-hmacsha256-signature", base64.StdEncoding.EncodeToString(mac(sha256.New, key, url+body)))
+}
+
+func signPaddle(key string, at time.Time, body string) delivery {
+	signature := mac(sha256.New, key, fmt.Sprintf("%d:%s", at.Unix(), body))
+	return newDelivery(body, "Paddle-Signature", fmt.Sprintf("ts=%d;h1=%x", at.Unix(), signature))
+}
+
+// adyenKey is standardKey in hex.
+var adyenKey = hex.EncodeToString([]byte(standardKey))
+
+// signAdyen adds to an item's members the signature of the given text, which each test spells out.
+func signAdyen(key, signed, members string) string {
+	return fmt.Sprintf(`{%s,"additionalData":{"hmacSignature":%q}}`, members, base64.StdEncoding.EncodeToString(mac(sha256.New, key, signed)))
+}
+
+func adyenItem(eventCode, pspReference, success string) string {
+	return signAdyen(standardKey, fmt.Sprintf("%s:first:Shop:order-7:100:EUR:%s:%s", pspReference, eventCode, success),
+		fmt.Sprintf(`"pspReference":%q,"originalReference":"first","merchantAccountCode":"Shop","merchantReference":"order-7",`+
+			`"amount":{"value":100,"currency":"EUR"},"eventCode":%q,"success":%q`, pspReference, eventCode, success))
+}
+
+func adyenBatch(items ...string) delivery {
+	wrapped := make([]string, len(items))
+	for i, item := range items {
+		wrapped[i] = `{"NotificationRequestItem": ` + item + ` }`
+	}
+	return newDelivery(`{"live":"false","notificationItems":[` + strings.Join(wrapped, ",") + `]}`)
+}

@@ -16,7 +16,7 @@ type Event struct {
 	Provider, ID string
 	// Type is the provider's name for what happened, such as "invoice.paid". It may be empty.
 	Type string
-	// Payload is the body as it was delivered. It is not stored.
+	// Payload is the body as it was delivered, or this event's part of a batch. It is not stored.
 	Payload []byte
 }
 

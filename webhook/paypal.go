@@ -25,7 +25,8 @@ type PayPalConfig struct {
 	Client *http.Client
 
 	// Tolerance is how far the transmission time may be from this server's clock.
-	// The default is five minutes.
+	// The default is five minutes. Below a millisecond, [Inbox.Handler] logs an error
+	// and every delivery is refused.
 	Tolerance time.Duration
 }
 
@@ -41,21 +42,31 @@ func PayPal(config PayPalConfig) Provider {
 		tolerance: cmp.Or(config.Tolerance, tolerance),
 		certs:     newPayPalCerts(cmp.Or(config.Client, http.DefaultClient)),
 	}
-	return Provider{Name: "paypal", Verify: v.verify, ID: idFromJSON, Type: typeFromJSON("event_type")}
+	if v.tolerance < time.Millisecond { // a number of seconds that lacks its unit
+		v.badSetting = fmt.Errorf("PayPalConfig.Tolerance is %v: use a duration such as 5 * time.Minute", v.tolerance)
+	}
+	return Provider{
+		Name:       "paypal",
+		Verify:     v.verify,
+		ID:         idFromJSON("id"),
+		Type:       typeFromJSON("event_type"),
+		badSetting: v.badSetting,
+	}
 }
 
 type paypalVerifier struct {
-	webhookID string
-	tolerance time.Duration
-	certs     *paypalCerts
+	webhookID  string
+	tolerance  time.Duration
+	certs      *paypalCerts
+	badSetting error
 }
 
 func (v *paypalVerifier) verify(r *http.Request, body []byte) error {
 	switch {
 	case v.webhookID == "":
 		return errors.New("PayPalConfig.WebhookID is empty")
-	case v.tolerance < 0:
-		return errors.New("PayPalConfig.Tolerance is negative")
+	case v.badSetting != nil:
+		return v.badSetting
 	}
 	id, idErr := header(r, "Paypal-Transmission-Id")
 	timestamp, timeErr := header(r, "Paypal-Transmission-Time")

@@ -250,3 +250,20 @@ func TestPayPalFetchesInTime(t *testing.T) {
 		assert.ErrorIs(t, d.naming(certsURL+"silent").verify(p), webhook.ErrUnavailable)
 	})
 }
+
+func TestPayPalToleranceWithoutAUnit(t *testing.T) {
+	t.Parallel()
+	a, config := newApp(t, testdb.SQLite(t), webhook.Config{}), webhook.PayPalConfig{WebhookID: webhookID, Client: newMockPayPal(t).client}
+	for _, fine := range []time.Duration{0, time.Millisecond, time.Hour} {
+		config.Tolerance = fine
+		a.inbox.Handler(webhook.PayPal(config), pay)
+		assert.Empty(t, a.log.take(), fine)
+	}
+	for _, mistaken := range []time.Duration{-time.Hour, 600, time.Millisecond - 1} {
+		config.Tolerance = mistaken
+		url := a.serve(webhook.PayPal(config), pay)
+		assert.Regexp(t, `level=ERROR .*PayPalConfig\.Tolerance is `+mistaken.String(), a.log.take(), "before any delivery")
+		assert.Equal(t, http.StatusUnauthorized, signPayPal(webhookID, time.Now(), eventJSON("WH-1")).send(t, url).status)
+		assert.Contains(t, a.log.take(), "PayPalConfig.Tolerance")
+	}
+}

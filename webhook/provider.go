@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,8 +9,8 @@ import (
 )
 
 // A Provider says how to verify one sender's deliveries and tell its events apart. Take one
-// from [Stripe], [GitHub], [PayPal], [Twilio] or [Standard], and change what you need, or fill
-// in your own. Printing one of those shows none of its secrets.
+// from a function such as [Stripe] and change what you need, or fill in your own. Printing
+// one of this package's shows none of its secrets.
 //
 // The functions are called concurrently. r.Body has been read by then: use body, and leave it unchanged.
 type Provider struct {
@@ -30,19 +29,65 @@ type Provider struct {
 
 	// Type returns [Event.Type]. It may be nil.
 	Type func(r *http.Request, body []byte) string
+
+	// Split is for deliveries that are not always one event: batches, and handshakes, which
+	// hold none. It is called after Verify, and returns each event's [Event.Payload]. ID and
+	// Type then get that in place of the body. An error is a 400, whose body has the error's
+	// text. If Split is nil, the whole body is one event.
+	Split func(r *http.Request, body []byte) ([][]byte, error)
+
+	// Reply returns the body of the 200, and its Content-Type, which is plain text if empty.
+	// It is called once all of a delivery's events are committed, also for a duplicate.
+	// If Reply is nil, the 200 has no body.
+	Reply func(r *http.Request, body []byte) (contentType string, reply []byte)
+
+	// badSetting is for Handler to log, since a constructor has no logger and returns no error.
+	badSetting error
+}
+
+// events returns the events in a verified delivery. If one has no ID, it returns none.
+func (p Provider) events(r *http.Request, body []byte) ([]Event, error) {
+	payloads := [][]byte{body}
+	if p.Split != nil {
+		var err error
+		if payloads, err = p.Split(r, body); err != nil {
+			return nil, fmt.Errorf("cannot find the events: %w", err)
+		}
+	}
+	events := make([]Event, len(payloads))
+	for i, payload := range payloads {
+		id, err := p.ID(r, payload)
+		if err == nil && isBlank(id) {
+			err = errors.New("it is empty")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("no event ID: %w", err)
+		}
+		events[i] = Event{Provider: p.Name, ID: id, Payload: payload}
+		if p.Type != nil {
+			events[i].Type = p.Type(r, payload)
+		}
+	}
+	return events, nil
 }
 
 func idFromHeader(name string) func(*http.Request, []byte) (string, error) {
 	return func(r *http.Request, _ []byte) (string, error) { return header(r, name) }
 }
 
-func idFromJSON(_ *http.Request, body []byte) (string, error) {
-	id, err := jsonString(body, "id")
-	// The decoder turns all bad Unicode into U+FFFD, which would make two events one.
-	if strings.ContainsRune(id, utf8.RuneError) {
-		return "", errors.New(`the body's "id" is not valid Unicode`)
+func idFromJSON(name string) func(*http.Request, []byte) (string, error) {
+	return func(_ *http.Request, body []byte) (string, error) {
+		id, err := jsonString(body, name)
+		// The decoder turns all bad Unicode into U+FFFD, which would make two events one.
+		if strings.ContainsRune(id, utf8.RuneError) {
+			return "", fmt.Errorf("the body's %q is not valid Unicode", name)
+		}
+		return id, err
 	}
-	return id, err
+}
+
+func typeFromHeader(name string) func(*http.Request, []byte) string {
+	return func(r *http.Request, _ []byte) string { return r.Header.Get(name) }
 }
 
 func typeFromJSON(name string) func(*http.Request, []byte) string {
@@ -62,26 +107,6 @@ func header(r *http.Request, name string) (string, error) {
 		if other != value {
 			return "", fmt.Errorf("the %s header has two different values", name)
 		}
-	}
-	return value, nil
-}
-
-// jsonString returns a top-level member. It uses a map since a struct's "id" would match "ID" too.
-func jsonString(body []byte, name string) (string, error) {
-	var members map[string]json.RawMessage
-	if err := json.Unmarshal(body, &members); err != nil {
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return "", fmt.Errorf("the body is not valid JSON in UTF-8, at byte %d", syntax.Offset)
-		}
-		return "", errors.New("the body is not a JSON object")
-	}
-	raw, ok := members[name]
-	if !ok {
-		return "", fmt.Errorf("the body has no member %q", name)
-	}
-	var value string
-	if json.Unmarshal(raw, &value) != nil {
-		return "", fmt.Errorf("the body's %q is not a string", name)
 	}
 	return value, nil
 }

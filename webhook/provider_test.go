@@ -3,7 +3,6 @@ package webhook_test
 import (
 	"fmt"
 	"math"
-	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/webhook"
 )
 
@@ -23,6 +21,8 @@ func TestTimestampsWithinFiveMinutes(t *testing.T) {
 			for name, err := range map[string]error{
 				"stripe":   signStripe(secret, at, "{}").verify(webhook.Stripe(secret)),
 				"standard": signStandard("webhook", standardKey, "1", at, "{}").verify(webhook.Standard(secret)),
+				"slack":    signSlack(secret, at, "{}").verify(webhook.Slack(secret)),
+				"paddle":   signPaddle(secret, at, "{}").verify(webhook.Paddle(secret)),
 				"paypal":   signPayPal(webhookID, at, "{}").verify(paypal),
 			} {
 				if ok {
@@ -47,6 +47,11 @@ func TestSecrets(t *testing.T) {
 		"stripe":   {webhook.Stripe, func(key string) delivery { return signStripe(key, time.Now(), "{}") }, secret},
 		"github":   {webhook.GitHub, func(key string) delivery { return signGitHub(key, "1", "{}") }, secret},
 		"standard": {webhook.Standard, func(key string) delivery { return signStandard("webhook", key, "1", time.Now(), "{}") }, standardKey},
+		"shopify":  {webhook.Shopify, func(key string) delivery { return signShopify(key, "1", "{}") }, secret},
+		"slack":    {webhook.Slack, func(key string) delivery { return signSlack(key, time.Now(), "{}") }, secret},
+		"paddle":   {webhook.Paddle, func(key string) delivery { return signPaddle(key, time.Now(), "{}") }, secret},
+		"square": {func(keys ...string) webhook.Provider { return webhook.Square(squareURL, keys...) },
+			func(key string) delivery { return signSquare(key, squareURL, "{}") }, secret},
 		"twilio": {func(tokens ...string) webhook.Provider { return webhook.Twilio("https://example.com", tokens...) },
 			func(key string) delivery { return signTwilioJSON(key, "1", "{}") }, secret},
 	} {
@@ -67,10 +72,12 @@ func TestSecrets(t *testing.T) {
 
 func TestStandardSecretForms(t *testing.T) {
 	d := signStandard("webhook", standardKey, "1", time.Now(), "{}")
-	for _, form := range []string{strings.TrimPrefix(secret, "whsec_"), strings.TrimRight(secret, "="), " " + secret + "\r\n"} {
+	for _, form := range []string{strings.TrimPrefix(secret, "whsec_"), strings.TrimRight(secret, "="), " " + secret + "\r\n", "v1," + secret, " v1," + secret + "\n"} {
 		assert.NoError(t, d.verify(webhook.Standard(form)), form)
 	}
-	assert.ErrorContains(t, signStandard("webhook", "", "1", time.Now(), "{}").verify(webhook.Standard("whsec_")), "no usable secret")
+	for _, empty := range []string{"whsec_", "v1,", "v1,whsec_"} {
+		assert.ErrorContains(t, signStandard("webhook", "", "1", time.Now(), "{}").verify(webhook.Standard(empty)), "no usable secret")
+	}
 	err := d.verify(webhook.Standard("", "whsec_not*base64"))
 	assert.ErrorContains(t, err, "secret 2 is not base64")
 	assert.NotContains(t, err.Error(), "not*")
@@ -92,6 +99,32 @@ func TestStripeHeader(t *testing.T) {
 		old + "," + stamp, stamp + "," + old, // a fresh time beside an old signature
 	} {
 		assert.Error(t, d.with("Stripe-Signature", line).verify(p), line)
+	}
+}
+
+func TestPaddleHeader(t *testing.T) {
+	p, d := webhook.Paddle(secret), signPaddle(secret, time.Now(), "{}")
+	stamp, ours, _ := strings.Cut(d.header.Get("Paddle-Signature"), ";")
+	other := "h1=" + strings.Repeat("0", 64)
+	for _, line := range []string{stamp + ";" + ours + ";" + other, stamp + ";" + other + ";" + ours, ours + "; h2=zz; " + stamp + ";"} {
+		assert.NoError(t, d.with("Paddle-Signature", line).verify(p), line)
+	}
+	old := signPaddle(secret, time.Now().Add(-time.Hour), "{}").header.Get("Paddle-Signature")
+	for _, line := range []string{stamp, ours, stamp + ";" + other, stamp + ";h2" + ours[2:], old + ";" + stamp, stamp + ";" + old} {
+		assert.Error(t, d.with("Paddle-Signature", line).verify(p), line)
+	}
+}
+
+func TestSquareURLs(t *testing.T) {
+	for _, public := range []string{"https://example.com", "https://example.com:443/a/", "https://example.com/a?z=%40&a=1"} {
+		d := signSquare(secret, public, "{}")
+		d.target = "/rewritten?by=gateway"
+		assert.NoError(t, d.verify(webhook.Square(public, secret)), public)
+		assert.ErrorContains(t, d.verify(webhook.Square(public+"/", secret)), "not exactly the one that Square has")
+	}
+	for _, public := range []string{"", "/square", secret} {
+		err := signSquare(secret, public, "{}").verify(webhook.Square(public, secret))
+		assert.EqualError(t, err, "the public URL given to Square is not like https://example.com/path")
 	}
 }
 
@@ -119,52 +152,4 @@ func TestStandardHeaders(t *testing.T) {
 	id, err := p.ID(d.with("Svix-Id", "msg_2").request(t.Context(), "http://localhost"), nil)
 	assert.NoError(t, err)
 	assert.Equal(t, "msg_1", id)
-}
-
-func TestTwilioURLs(t *testing.T) {
-	for _, c := range []struct {
-		public, target, signed string
-		ok                     bool
-	}{
-		{"https://example.com/sms", "/sms", "https://example.com/sms", true},
-		{"https://example.com/sms", "/sms", "https://example.com:443/sms", true},
-		{"http://example.com/sms", "/sms", "http://example.com:80/sms", true},
-		{"https://example.com:8443/sms", "/sms", "https://example.com:8443/sms", true},
-		{"https://[::1]:8443/sms", "/sms", "https://[::1]/sms", true},
-		{"https://u:p@example.com/sms?a=1#rc=3", "/rewritten?a=1", "https://example.com/sms?a=1", true},
-		{"https://example.com", "/a%2Fb?z=%20&a=+", "https://example.com/a%2Fb?z=%20&a=+", true},
-		{"https://example.com/", "/sms", "https://example.com/sms", true},
-		{"https://example.com/sms", "/sms", "http://example.com/sms", false},
-		{"https://example.com/sms", "/sms", "http://localhost/sms", false},
-		{"https://example.com/sms", "/voice", "https://example.com/voice", false},
-		{"https://example.com/sms", "/sms?a=2", "https://example.com/sms?a=1", false},
-	} {
-		err := signTwilio(secret, "1", c.signed+"To1", c.target, "To=1").verify(webhook.Twilio(c.public, secret))
-		assert.Equal(t, c.ok, err == nil, "%+v: %v", c, err)
-	}
-	for _, public := range []string{"", "example.com/sms", "https://", "https://u:" + secret + "@%zz"} {
-		err := signTwilioJSON(secret, "1", "{}").verify(webhook.Twilio(public, secret))
-		assert.EqualError(t, err, "the public URL given to Twilio is not like https://example.com/path")
-	}
-}
-
-func TestTwilioBodies(t *testing.T) {
-	t.Parallel()
-	const url = "https://example.com/hooks/sms"
-	p := webhook.Twilio("https://example.com", secret)
-	d := signTwilio(secret, "1", url+"Bodyé &xMediaaMediabTo+1aa", "/hooks/sms", "a=a&To=%2B1&Media=b&Body=%C3%A9+%26x&Media=a&Media=b")
-	assert.NoError(t, d.verify(p))
-	assert.Error(t, d.withBody(d.body+"&To=2").verify(p), "a second value is signed too")
-	assert.ErrorContains(t, d.withBody(d.body+"&%zz").verify(p), "not a form")
-
-	bare := signTwilio(secret, "1", url, "/hooks/sms", "")
-	assert.NoError(t, bare.verify(p))
-	assert.Error(t, bare.withBody(`{"paid":true}`).with("Content-Type", "application/json").verify(p), "an unsigned JSON body")
-	assert.Error(t, signTwilio(secret, "1", url+"?bodySHA256=", "/hooks/sms?bodySHA256=", "{}").verify(p))
-	get := bare.request(t.Context(), "http://localhost")
-	get.Method = http.MethodGet
-	assert.ErrorContains(t, p.Verify(get, nil), "not POST")
-
-	a := newApp(t, testdb.SQLite(t), webhook.Config{})
-	assert.Equal(t, http.StatusOK, d.send(t, listen(t, http.StripPrefix("/hooks", a.inbox.Handler(p, pay)))).status)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"hash"
 	"net/http"
+	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -84,6 +86,26 @@ func signaturesIn(items []string, label string, decode func(string) ([]byte, err
 		}
 	}
 	return signatures
+}
+
+// lastItem returns what follows label in the last item that begins with it, or "".
+func lastItem(items []string, label string) string {
+	for _, item := range slices.Backward(items) {
+		if text, ok := strings.CutPrefix(item, label); ok {
+			return text
+		}
+	}
+	return ""
+}
+
+// parsePublicURL is for the providers that sign the URL they call.
+func parsePublicURL(provider, text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Hostname() == "" {
+		// Not quoted: it may hold a password, or be the secret in the wrong place.
+		return nil, fmt.Errorf("the public URL given to %s is not like https://example.com/path", provider)
+	}
+	return u, nil
 }
 
 func checkUnixTime(timestamp string) error {

@@ -11,7 +11,7 @@ import (
 
 // Standard returns the provider "standard", for senders that follow Standard Webhooks or use
 // Svix. Give each such sender a Name of its own. A secret is base64, with or without whsec_
-// before it. Any one of several will do, which allows rotation; empty ones are ignored.
+// or v1,whsec_ before it. Any one of several will do, which allows rotation; empty ones are ignored.
 //
 // The ID is the webhook-id or svix-id header, and the type is the body's "type". The signature
 // covers the ID, the body and a timestamp, which must be within five minutes of this
@@ -53,7 +53,8 @@ func standardPrefix(r *http.Request) string {
 }
 
 func decodeStandardSecret(secret string) ([]byte, error) {
-	text := strings.TrimPrefix(strings.TrimSpace(secret), "whsec_")
+	text := strings.TrimPrefix(strings.TrimSpace(secret), "v1,")
+	text = strings.TrimPrefix(text, "whsec_")
 	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "="))
 	if err != nil {
 		return nil, errors.New("is not base64")

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"net/http"
-	"strings"
 )
 
 // Stripe returns the provider "stripe", given an endpoint's signing secret, whsec_ and all.
@@ -17,16 +16,11 @@ func Stripe(secrets ...string) Provider {
 	keys := newKeyring(sha256.New, secrets, verbatim)
 	return Provider{
 		Name: "stripe",
-		ID:   idFromJSON,
+		ID:   idFromJSON("id"),
 		Type: typeFromJSON("type"),
 		Verify: func(r *http.Request, body []byte) error {
 			items := headerItems(r, "Stripe-Signature", ", \t")
-			var timestamp string
-			for _, item := range items {
-				if t, ok := strings.CutPrefix(item, "t="); ok {
-					timestamp = t
-				}
-			}
+			timestamp := lastItem(items, "t=")
 			signatures := signaturesIn(items, "v1=", hex.DecodeString)
 			if timestamp == "" || len(signatures) == 0 {
 				return errors.New("the Stripe-Signature header is missing, or is not t=<seconds>,v1=<hex>")

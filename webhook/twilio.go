@@ -21,7 +21,8 @@ import (
 //
 // Twilio signs the URL that it calls, which a server behind a proxy cannot see. The scheme,
 // host and path are therefore publicURL's, and only the query is the request's. If publicURL
-// has no path, as in "https://example.com", the path is the request's too.
+// has no path, as in "https://example.com", the path is the request's too. If publicURL has a
+// query, the request may have the same parameters in another order or encoding.
 //
 // The ID is the I-Twilio-Idempotency-Token header, and the type is a JSON body's "type".
 // The signature covers neither that header nor a time, and we have not confirmed that the
@@ -29,16 +30,14 @@ import (
 // [Provider.ID] to read signed parameters, such as MessageSid and MessageStatus.
 func Twilio(publicURL string, authTokens ...string) Provider {
 	keys := newKeyring(sha1.New, authTokens, verbatim)
-	public, err := url.Parse(publicURL)
-	usable := err == nil && (public.Scheme == "https" || public.Scheme == "http") && public.Hostname() != ""
+	public, unusable := parsePublicURL("Twilio", publicURL)
 	return Provider{
 		Name: "twilio",
 		ID:   idFromHeader("I-Twilio-Idempotency-Token"),
 		Type: typeFromJSON("type"),
 		Verify: func(r *http.Request, body []byte) error {
-			if !usable {
-				// Not quoted: it may hold a password, or be the token in the wrong place.
-				return errors.New("the public URL given to Twilio is not like https://example.com/path")
+			if unusable != nil {
+				return unusable
 			}
 			return verifyTwilio(keys, public, r, body)
 		},
@@ -96,19 +95,44 @@ func twilioParameters(query url.Values, body []byte) ([]byte, error) {
 	return parameters, nil
 }
 
-// twilioURLs returns the URL without and with its port, since Twilio signs either.
-func twilioURLs(public, sent *url.URL) [2]string {
-	target := public.EscapedPath()
-	if target == "" || target == "/" {
-		target = sent.EscapedPath()
-	}
-	if sent.RawQuery != "" {
-		target += "?" + sent.RawQuery
+// twilioURLs returns the URLs that Twilio may have signed for this request. It signs
+// with or without the port.
+func twilioURLs(public, sent *url.URL) []string {
+	path := public.EscapedPath()
+	if path == "" || path == "/" {
+		path = sent.EscapedPath()
 	}
 	origin := public.Scheme + "://" + strings.TrimSuffix(public.Host, ":"+public.Port())
 	port := "443"
 	if public.Scheme == "http" {
 		port = "80"
 	}
-	return [2]string{origin + target, origin + ":" + cmp.Or(public.Port(), port) + target}
+	var urls []string
+	for _, query := range twilioQueries(public, sent) {
+		if query != "" {
+			query = "?" + query
+		}
+		urls = append(urls, origin+path+query, origin+":"+cmp.Or(public.Port(), port)+path+query)
+	}
+	return urls
+}
+
+// twilioQueries returns the query as it arrived, and also as the public URL spells it if
+// both mean the same: a gateway may have sorted it or encoded it anew.
+func twilioQueries(public, sent *url.URL) []string {
+	original := public.RawQuery
+	if digest := sent.Query().Get("bodySHA256"); digest != "" {
+		original += "&bodySHA256=" + url.QueryEscape(digest) // Twilio adds it at the end
+	}
+	if public.RawQuery != "" && original != sent.RawQuery && sameQuery(original, sent.RawQuery) {
+		return []string{sent.RawQuery, original}
+	}
+	return []string{sent.RawQuery}
+}
+
+// sameQuery counts the order of one name's values, since most readers take the first.
+func sameQuery(a, b string) bool {
+	x, errX := url.ParseQuery(a)
+	y, errY := url.ParseQuery(b)
+	return errX == nil && errY == nil && maps.EqualFunc(x, y, slices.Equal)
 }
