@@ -8,7 +8,7 @@ import (
 	"github.com/idempotency/idempotency"
 )
 
-// A Store is an [idempotency.Store] on any [Table]. Its cases are the rows of the table in docs/stores.md.
+// A Store is an [idempotency.Store] on any [Table]. Its cases are the rows of the table in docs/writing-a-store.md.
 type Store struct{ Table Table }
 
 // Acquire locks the operation, or reports what stands in the way.
