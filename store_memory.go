@@ -3,13 +3,18 @@ package idempotency
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"iter"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/expiring"
+	"github.com/idempotency/idempotency/store"
 )
 
-// A MemoryStore is a [Store] for one process. A restart forgets everything in it.
+// A MemoryStore is a [Store] and a [store.Notebook] for one process. A restart forgets everything in it.
 //
 // When it is full it refuses new operations and goes on replaying old ones, since evicting
 // a record would let its operation run again. It needs no closing.
@@ -49,38 +54,99 @@ func (s *MemoryStore) flaw() string {
 type memoryEntry struct {
 	fingerprint Fingerprint
 	response    []byte
-	lock        *memoryLock // nil once completed
+	run         *memoryRun // nil if it is completed and retains nothing, as most entries are
 }
 
-type memoryLock struct {
-	owner    [16]byte
-	state    State // what its owner was told, or StateAbandoned once it has let go
-	leaseEnd time.Duration
+// A memoryRun is an entry's lock, label and notes. The table needs its old size, so it is changed as a copy.
+type memoryRun struct {
+	owner             [16]byte
+	state             State // what its owner was told, or StateAbandoned or StateCompleted once it has let go
+	resumable, listed bool
+	leaseEnd          time.Duration
+	label             string
+	notes             []store.Note
+	noteBytes         int64 // of their names and values
 }
 
-// entryOverhead is the heap that an entry takes beside its ID and response.
-const entryOverhead = 176
+type memorySlot = expiring.Slot[memoryEntry]
 
-// Size implements expiring.Value. The eighth is about what the allocator rounds a response up by.
-func (e memoryEntry) Size() int64 { return entryOverhead + int64(cap(e.response)+cap(e.response)/8) }
+// The heap that each takes beside its strings and bytes.
+const (
+	entryOverhead = 176
+	runOverhead   = 96
+	noteOverhead  = 80
+)
 
-func (e *memoryEntry) heldBy(c Claim) bool {
-	return e.lock != nil && e.lock.owner == c.Owner && e.lock.state.HasLock()
+// allocated is about the heap that n bytes take, since the allocator rounds up.
+func allocated(n int) int64 { return int64(n) + int64(n/8) }
+
+// Size implements expiring.Value.
+func (e memoryEntry) Size() int64 {
+	size := entryOverhead + allocated(cap(e.response))
+	if r := e.run; r != nil {
+		size += runOverhead + allocated(len(r.label)) + noteOverhead*int64(cap(r.notes)) + r.noteBytes
+	}
+	return size
 }
 
-func putLock(slot *expiring.Slot[memoryEntry], c Claim, state State) {
+// Marked implements expiring.Value. The marked entries are those that Unfinished has to look at.
+func (e memoryEntry) Marked() bool { return !e.completed() || e.copyRun().listed }
+
+func (e memoryEntry) completed() bool { return e.run == nil || e.run.state == StateCompleted }
+
+func (e memoryEntry) heldBy(c Claim) bool {
+	return e.run != nil && e.run.owner == c.Owner && e.run.state.HasLock()
+}
+
+// state is what anyone but the holder finds.
+func (e memoryEntry) state(now time.Duration) State {
+	switch {
+	case e.completed():
+		return StateCompleted
+	case now < e.run.leaseEnd:
+		return StateLocked
+	}
+	return StateAbandoned
+}
+
+func (e memoryEntry) copyRun() memoryRun {
+	if e.run == nil {
+		return memoryRun{state: StateCompleted}
+	}
+	return *e.run
+}
+
+func (r *memoryRun) hasSteps() bool {
+	return slices.ContainsFunc(r.notes, func(n store.Note) bool { return n.Step })
+}
+
+func (r *memoryRun) write(note store.Note, now time.Time) {
+	size := func(n store.Note) int64 { return allocated(len(n.Name) + cap(n.Value)) }
+	note.Written = now
+	r.noteBytes += size(note)
+	if i := slices.IndexFunc(r.notes, func(n store.Note) bool { return n.Name == note.Name }); i >= 0 {
+		r.noteBytes -= size(r.notes[i])
+		r.notes[i] = note
+	} else {
+		r.notes = append(r.notes, note)
+	}
+}
+
+// putLock stores the claim's lock, with the label and the notes of run.
+func putLock(slot *memorySlot, c Claim, state State, run memoryRun) {
 	lease := c.LockTTL
 	if state == StateAbandoned {
 		lease = 0
 	}
-	slot.Put(memoryEntry{fingerprint: c.Fingerprint, lock: &memoryLock{c.Owner, state, slot.Now + lease}}, lease+c.CacheDuration)
+	run.owner, run.state, run.leaseEnd = c.Owner, state, slot.Now+lease
+	slot.Put(memoryEntry{fingerprint: c.Fingerprint, run: &run}, lease+c.CacheDuration)
 }
 
 // Acquire implements [Store].
 func (s *MemoryStore) Acquire(_ context.Context, c Claim) (Record, error) {
-	room := s.maxBytes - entryOverhead - int64(len(c.ID))
+	room := s.maxBytes - entryOverhead - int64(len(c.ID)) - allocated(len(c.Label))
 	record, err := s.acquire(c, room)
-	if err != nil && s.table.MakeRoom(room) {
+	if errors.Is(err, ErrStoreFull) && s.table.MakeRoom(room) {
 		return s.acquire(c, room)
 	}
 	return record, err
@@ -90,22 +156,25 @@ func (s *MemoryStore) acquire(c Claim, room int64) (Record, error) {
 	slot := s.table.Lock(c.ID)
 	defer slot.Unlock()
 	e, found := slot.Get()
-	state := StateAbandoned
+	state := e.state(slot.Now)
 	switch {
 	case !found && s.table.Size() > room:
 		return Record{}, ErrStoreFull
 	case !found:
-		putLock(&slot, c, StateAcquired)
+		putLock(&slot, c, StateAcquired, memoryRun{label: c.Label, resumable: c.Resumable})
 		return Record{State: StateAcquired}, nil
-	case e.lock == nil:
-		state = StateCompleted
 	case e.heldBy(c):
-		state = e.lock.state
-	case slot.Now < e.lock.leaseEnd:
-		state = StateLocked
-	case c.TakeOver && c.Fingerprint == e.fingerprint && c.Owner != e.lock.owner:
+		state = e.run.state
+	case state == StateAbandoned && c.TakeOver && c.Fingerprint == e.fingerprint && c.Owner != e.run.owner:
+		run := *e.run
+		if c.Label == "" && run.hasSteps() {
+			return Record{}, fmt.Errorf("%w: the operation has steps, and its caller does not read them", ErrInvalidRecord)
+		}
+		if run.label == "" {
+			run.label, run.resumable = c.Label, c.Resumable
+		}
 		state = StateRecovered
-		putLock(&slot, c, state)
+		putLock(&slot, c, state, run)
 	}
 	return Record{State: state, Fingerprint: e.fingerprint, Response: e.response}, nil
 }
@@ -118,7 +187,7 @@ func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
 	if !e.heldBy(c) {
 		return ErrLockLost
 	}
-	putLock(&slot, c, e.lock.state)
+	putLock(&slot, c, e.run.state, *e.run)
 	return nil
 }
 
@@ -131,8 +200,17 @@ func (s *MemoryStore) Complete(_ context.Context, c Claim, response []byte) erro
 	defer slot.Unlock()
 	switch e, found := slot.Get(); {
 	case !found || e.heldBy(c):
-		slot.Put(memoryEntry{fingerprint: c.Fingerprint, response: response}, c.CacheDuration)
-	case e.lock != nil || e.fingerprint != c.Fingerprint || !bytes.Equal(e.response, response):
+		done := memoryEntry{fingerprint: c.Fingerprint, response: response}
+		if c.Retain != store.RetainNothing {
+			run := e.copyRun()
+			if !found {
+				run.label = c.Label
+			}
+			run.state, run.listed = StateCompleted, c.Retain == store.RetainAndList
+			done.run = &run
+		}
+		slot.Put(done, c.CacheDuration)
+	case !e.completed() || e.fingerprint != c.Fingerprint || !bytes.Equal(e.response, response):
 		return ErrLockLost
 	}
 	return nil
@@ -144,8 +222,8 @@ func (s *MemoryStore) Release(_ context.Context, c Claim) error {
 	defer slot.Unlock()
 	switch e, _ := slot.Get(); {
 	case !e.heldBy(c):
-	case e.lock.state == StateRecovered:
-		putLock(&slot, c, StateAbandoned)
+	case e.run.state == StateRecovered:
+		putLock(&slot, c, StateAbandoned, *e.run)
 	default:
 		slot.Delete()
 	}
@@ -156,8 +234,11 @@ func (s *MemoryStore) Release(_ context.Context, c Claim) error {
 func (s *MemoryStore) Abandon(_ context.Context, c Claim) error {
 	slot := s.table.Lock(c.ID)
 	defer slot.Unlock()
-	if e, found := slot.Get(); !found || e.heldBy(c) {
-		putLock(&slot, c, StateAbandoned)
+	switch e, found := slot.Get(); {
+	case !found: // its steps went with it, so it is not resumable
+		putLock(&slot, c, StateAbandoned, memoryRun{label: c.Label})
+	case e.heldBy(c):
+		putLock(&slot, c, StateAbandoned, *e.run)
 	}
 	return nil
 }
@@ -169,9 +250,102 @@ func (s *MemoryStore) Forget(_ context.Context, id string) error {
 	switch e, found := slot.Get(); {
 	case !found:
 		return ErrNotFound
-	case e.lock != nil && slot.Now < e.lock.leaseEnd:
+	case e.state(slot.Now) == StateLocked:
 		return ErrInProgress
+	case e.run != nil && e.run.hasSteps():
+		return store.ErrHasSteps
 	}
 	slot.Delete()
 	return nil
+}
+
+// Annotate implements [store.Notebook]. It renews the lease.
+func (s *MemoryStore) Annotate(_ context.Context, c Claim, note store.Note) error {
+	if int64(len(note.Value)) > max(s.maxBytes, 64<<10) {
+		return ErrResponseTooLarge
+	}
+	slot := s.table.Lock(c.ID)
+	defer slot.Unlock()
+	e, _ := slot.Get()
+	if !e.heldBy(c) {
+		return ErrLockLost
+	}
+	run := *e.run
+	run.write(note, s.table.Time(slot.Now))
+	putLock(&slot, c, run.state, run)
+	return nil
+}
+
+func memoryVersion(slot *memorySlot) string { return strconv.FormatUint(slot.Revision(), 36) }
+
+// Inspect implements [store.Notebook].
+func (s *MemoryStore) Inspect(_ context.Context, id string) (store.Entry, error) {
+	slot := s.table.Lock(id)
+	defer slot.Unlock()
+	e, found := slot.Get()
+	if !found {
+		return store.Entry{}, ErrNotFound
+	}
+	run := e.copyRun()
+	entry := store.Entry{
+		ID: id, Record: Record{State: e.state(slot.Now), Fingerprint: e.fingerprint, Response: e.response},
+		Label: run.label, Notes: slices.Clone(run.notes), Listed: run.listed, Version: memoryVersion(&slot),
+		Now: s.table.Time(slot.Now), Expires: s.table.Time(slot.Expires()),
+	}
+	if !e.completed() {
+		entry.LeaseEnd = s.table.Time(run.leaseEnd)
+	}
+	return entry, nil
+}
+
+// Amend implements [store.Notebook].
+func (s *MemoryStore) Amend(_ context.Context, a store.Amendment) error {
+	slot := s.table.Lock(a.ID)
+	defer slot.Unlock()
+	e, found := slot.Get()
+	switch {
+	case !found:
+		return ErrNotFound
+	case e.state(slot.Now) == StateLocked:
+		return ErrInProgress
+	case a.Version != memoryVersion(&slot):
+		return store.ErrChanged
+	}
+	run := e.copyRun()
+	for _, note := range a.Notes {
+		run.write(note, s.table.Time(slot.Now))
+	}
+	if a.Response != nil {
+		e.response = a.Response
+	}
+	if a.Response != nil || e.completed() {
+		run.state, run.listed = StateCompleted, a.Listed
+	} else {
+		run.state, run.leaseEnd = StateAbandoned, slot.Now
+	}
+	e.run = &run
+	slot.Put(e, a.Keep)
+	return nil
+}
+
+// Unfinished implements [store.Notebook].
+func (s *MemoryStore) Unfinished(_ context.Context, resumable bool) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		for id := range s.table.Marked() {
+			if version, ok := s.unfinished(id, resumable); ok && !yield(store.Entry{ID: id, Version: version}, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s *MemoryStore) unfinished(id string, resumable bool) (version string, ok bool) {
+	slot := s.table.Lock(id)
+	defer slot.Unlock()
+	e, _ := slot.Get()
+	run, abandoned := e.copyRun(), e.state(slot.Now) == StateAbandoned
+	if abandoned && run.resumable || !resumable && (abandoned || run.listed) {
+		return memoryVersion(&slot), true
+	}
+	return "", false
 }

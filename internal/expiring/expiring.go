@@ -4,6 +4,7 @@ package expiring
 import (
 	"container/heap"
 	"hash/maphash"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -20,8 +21,11 @@ const (
 	never      = time.Duration(math.MaxInt64)
 )
 
-// A Value reports the bytes that an entry costs, apart from its key.
-type Value interface{ Size() int64 }
+// A Value is what a Table holds. Its answers must not change while it is in the Table.
+type Value interface {
+	Size() int64  // the bytes that its entry costs, apart from the key
+	Marked() bool // [Table.Marked] yields its key
+}
 
 // A Table removes expired entries from a timer, which does not keep it alive. Times are offsets from its creation.
 type Table[V Value] struct {
@@ -39,13 +43,17 @@ type shard[V Value] struct {
 	sync.Mutex
 	entries map[string]*entry[V]
 	queue   queue[V]
-	_       [24]byte // a cache line each
+	marked  []*entry[V]
+	puts    uint64
+	_       [56]byte // whole cache lines each
 }
 
 type entry[V Value] struct {
-	key   string
-	place int // in the queue
-	value V
+	key      string
+	place    int32 // in the queue
+	mark     int32 // the place in marked, counted from 1, or 0
+	revision uint64
+	value    V
 }
 
 // New returns an empty Table.
@@ -57,6 +65,31 @@ func New[V Value]() *Table[V] {
 
 // Size is the cost of all entries, with those that have expired but are not swept yet.
 func (t *Table[V]) Size() int64 { return t.size.Load() }
+
+// Time returns the time that an offset stands for.
+func (t *Table[V]) Time(offset time.Duration) time.Time { return t.epoch.Add(offset) }
+
+// Marked yields the keys of the marked values, without looking at the others. It holds no lock
+// while it yields, so an entry may have changed or expired by then.
+func (t *Table[V]) Marked() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		var keys []string
+		for i := range t.shards {
+			s := &t.shards[i]
+			s.Lock()
+			keys = keys[:0]
+			for _, e := range s.marked {
+				keys = append(keys, e.key)
+			}
+			s.Unlock()
+			for _, key := range keys {
+				if !yield(key) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // A Slot is the place of one key, locked until Unlock.
 type Slot[V Value] struct {
@@ -89,6 +122,12 @@ func (s *Slot[V]) Get() (value V, ok bool) {
 	return s.entry.value, true
 }
 
+// Expires is when the value expires. There must be one.
+func (s *Slot[V]) Expires() time.Duration { return s.shard.queue[s.entry.place].expires }
+
+// Revision is a number that no other Put to this key has had. There must be a value.
+func (s *Slot[V]) Revision() uint64 { return s.entry.revision }
+
 // Put sets the value, to expire after ttl.
 func (s *Slot[V]) Put(value V, ttl time.Duration) {
 	expires, growth, q := s.Now+ttl, value.Size(), &s.shard.queue
@@ -96,7 +135,7 @@ func (s *Slot[V]) Put(value V, ttl time.Duration) {
 		if s.shard.entries == nil {
 			s.shard.entries = map[string]*entry[V]{}
 		}
-		s.entry = &entry[V]{key: s.key, place: len(*q)}
+		s.entry = &entry[V]{key: s.key, place: int32(len(*q))}
 		s.shard.entries[s.key] = s.entry
 		*q = append(*q, item[V]{entry: s.entry})
 		growth += int64(len(s.key))
@@ -104,7 +143,10 @@ func (s *Slot[V]) Put(value V, ttl time.Duration) {
 		growth -= s.entry.value.Size()
 	}
 	s.entry.value, (*q)[s.entry.place].expires = value, expires
-	heap.Fix(q, s.entry.place)
+	heap.Fix(q, int(s.entry.place))
+	s.shard.puts++
+	s.entry.revision = s.shard.puts
+	s.shard.setMark(s.entry, value.Marked())
 	s.table.size.Add(growth)
 	s.table.sweepBy(expires)
 }
@@ -118,7 +160,8 @@ func (s *Slot[V]) Delete() {
 }
 
 func (t *Table[V]) remove(s *shard[V], e *entry[V]) {
-	heap.Remove(&s.queue, e.place)
+	heap.Remove(&s.queue, int(e.place))
+	s.setMark(e, false)
 	delete(s.entries, e.key)
 	t.size.Add(-e.value.Size() - int64(len(e.key)))
 	// Neither a map nor a slice shrinks by itself.
@@ -126,6 +169,22 @@ func (t *Table[V]) remove(s *shard[V], e *entry[V]) {
 		entries := make(map[string]*entry[V], len(s.entries))
 		maps.Copy(entries, s.entries)
 		s.entries, s.queue = entries, slices.Clone(s.queue)
+	}
+}
+
+func (s *shard[V]) setMark(e *entry[V], marked bool) {
+	switch {
+	case marked && e.mark == 0:
+		s.marked = append(s.marked, e)
+		e.mark = int32(len(s.marked))
+	case !marked && e.mark != 0:
+		end := len(s.marked) - 1
+		last := s.marked[end]
+		s.marked[e.mark-1], last.mark = last, e.mark
+		s.marked[end], e.mark = nil, 0
+		if s.marked = s.marked[:end]; cap(s.marked) > 16 && end < cap(s.marked)/4 {
+			s.marked = slices.Clone(s.marked)
+		}
 	}
 }
 
@@ -208,7 +267,7 @@ func (q *queue[V]) Push(x any)         { *q = append(*q, x.(item[V])) }
 func (q *queue[V]) Swap(i, j int) {
 	items := *q
 	items[i], items[j] = items[j], items[i]
-	items[i].entry.place, items[j].entry.place = i, j
+	items[i].entry.place, items[j].entry.place = int32(i), int32(j)
 }
 
 func (q *queue[V]) Pop() any {

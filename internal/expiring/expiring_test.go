@@ -18,7 +18,8 @@ import (
 
 type blob []byte
 
-func (b blob) Size() int64 { return int64(len(b)) }
+func (b blob) Size() int64  { return int64(len(b)) }
+func (b blob) Marked() bool { return len(b)%2 == 1 }
 
 func put(t *Table[blob], key string, size int, ttl time.Duration) {
 	slot := t.Lock(key)
