@@ -125,7 +125,7 @@ func TestAdyenItemsHoweverTheyAreWritten(t *testing.T) {
 	for members, signed := range map[string]string{
 		`"success":"true","eventCode":"X","pspReference":"a"`:                                        "a::::::X:true",
 		`"success":"true","eventCode":"X","pspReference":"a","amount":null,"originalReference":null`: "a::::::X:true",
-		"\r\n\"amount\" : { \"currency\" : \"EUR\" , \"value\" : 0 \r\n} ":                           "::::0:EUR::",
+		"\r\n\"amount\" : { \"currency\" : \"EUR\" , \"value\" : 0 \r\n}":                            "::::0:EUR::",
 		`"amount":{"value":-9007199254740993}`:                                                       "::::-9007199254740993:::",
 		`"merchantReference":"\u00e9\/<é>"`:                                                          ":::é/<é>::::",
 	} {

@@ -73,7 +73,7 @@ const (
 )
 
 func TestPayPalVector(t *testing.T) {
-	require.EqualValues(t, uint32(paypalChecksum), crc32.ChecksumIEEE([]byte(paypalBody)))
+	require.Equal(t, uint32(paypalChecksum), crc32.ChecksumIEEE([]byte(paypalBody)))
 	signedAt := time.Date(2019, 8, 29, 10, 49, 33, 0, time.UTC)
 	key := &rsa.PublicKey{N: new(big.Int).SetBytes(must(base64.StdEncoding.DecodeString(paypalModulus))), E: 65537}
 	template := &x509.Certificate{NotBefore: signedAt.Add(-time.Hour), NotAfter: signedAt.Add(time.Hour)}
