@@ -123,7 +123,7 @@ func (c *Client) changeTx(ctx context.Context, tx *sql.Tx, id string, edit func(
 		r.updated = r.now
 	}
 	r.due = c.rules.Due(r.Progress, r.now)
-	if err := c.journal.save(ctx, tx, r); err != nil {
+	if err := c.journal.save(ctx, tx, r, before); err != nil {
 		return record{}, err
 	}
 	if resolving && c.config.OnResolved != nil {

@@ -34,7 +34,7 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
-	return &Client{config: config, rules: config.rules(), journal: journal{db, dialect, config.Account}}, nil
+	return &Client{config: config, rules: config.rules(), journal: journal{db, dialect, config.Account, config.Cipher}}, nil
 }
 
 // Account returns [Config.Account].
@@ -136,7 +136,7 @@ func (c *Client) create(ctx context.Context, q sqldb.Querier, id string, request
 	if err != nil || r.fingerprint == fingerprint {
 		return r, err
 	}
-	first, err := c.journal.request(ctx, q, id)
+	first, err := c.journal.request(ctx, q, r)
 	if err != nil {
 		return r, fmt.Errorf("%w: %w", ErrMismatch, err)
 	}

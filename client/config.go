@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/decide"
 	"github.com/idempotency/idempotency/internal/wire"
+	"github.com/idempotency/idempotency/keyring"
 )
 
 // Config describes one account at one remote. Every field is optional, but with neither
@@ -91,6 +92,10 @@ type Config struct {
 	// Retention is how long Prune keeps a final action after its last change. Once it is gone, its
 	// ID names a new action, which would be sent. The default is 100 days.
 	Retention time.Duration
+
+	// Cipher encrypts each request, and the header and body of each result, in the journal. Actions
+	// that were journalled without it still open. One that it cannot open is never sent.
+	Cipher keyring.Cipher
 
 	// SkipMigrations leaves the tables to your own tool, with the files in client/migrations.
 	SkipMigrations bool

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/keyring"
 )
 
 // A provider's event carries the key, and settles the action in the transaction that records the event.
@@ -135,6 +136,25 @@ func ExampleClient_Prune() {
 	// order-1 unknown
 	// order-2 terminal
 	// pruned 1 <nil>
+}
+
+func ExampleConfig_cipher() {
+	ctx, db, api := context.Background(), openJournal(), startAPI()
+	defer db.Close()
+	defer api.Close()
+	key := []byte("32 random bytes, from your vault")
+
+	ring, err := keyring.New(key)
+	if err != nil {
+		log.Panic(err)
+	}
+	c, err := client.New(ctx, db, client.Config{KeyLifetime: 24 * time.Hour, Cipher: ring})
+	if err != nil {
+		log.Panic(err)
+	}
+	action, err := c.Do(ctx, "order-1", post(api.URL+"/payments", "name=Ada"))
+	fmt.Printf("%s %v\n", action.Result.Body, err)
+	// Output: {"id":"pay_1"} <nil>
 }
 
 // An order that could not leave in time is rejected, not sent late.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/decide"
 	"github.com/idempotency/idempotency/internal/sqldb"
+	"github.com/idempotency/idempotency/keyring"
 )
 
 //go:embed migrations
@@ -35,6 +36,18 @@ type journal struct {
 	db      *sql.DB
 	dialect sqldb.Dialect
 	account string
+	cipher  keyring.Cipher // or nil
+}
+
+func (j journal) sealer(id, key string) sealer { return sealer{j.cipher, j.account, id, key} }
+
+// scan reads a whole record, and decrypts it.
+func (j journal) scan(readAt time.Time, scan func(...any) error) (record, error) {
+	r, err := scanRecord(readAt, (*record).columns, scan)
+	if err != nil {
+		return record{}, err
+	}
+	return j.sealer(r.id, r.key).openRecord(r)
 }
 
 // A selector is a query for one record, by the account and one more value.
@@ -51,7 +64,7 @@ func (j journal) read(ctx context.Context, q sqldb.Querier, by selector, value s
 	if !isName(value) { // PostgreSQL would fail on it, and abort the caller's transaction
 		return record{}, fmt.Errorf("%w: an ID or a key %s", ErrNotFound, nameRule)
 	}
-	r, err := scanRecord(time.Now(), (*record).columns, q.QueryRowContext(ctx, j.dialect.SQL(string(by)), j.account, value).Scan)
+	r, err := j.scan(time.Now(), q.QueryRowContext(ctx, j.dialect.SQL(string(by)), j.account, value).Scan)
 	if errors.Is(err, sql.ErrNoRows) {
 		return record{}, fmt.Errorf("%w: %q", ErrNotFound, value)
 	}
@@ -59,44 +72,58 @@ func (j journal) read(ctx context.Context, q sqldb.Querier, by selector, value s
 }
 
 // insert adds a prepared action unless the ID is taken, and returns the ID's record.
-func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerprint string, req request) (record, error) {
+func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerprint string, req request) (r record, err error) {
+	stored, verdict := storeRequest(req), ""
+	if j.cipher != nil {
+		verdict = encryptedMark
+		if stored, err = j.sealer(id, key).sealRequest(stored); err != nil {
+			return record{}, journalError(err)
+		}
+	}
 	query := j.dialect.SQL(`
-		INSERT INTO idempotency_actions (account, id, idempotency_key, fingerprint, endpoint, state,
+		INSERT INTO idempotency_actions (account, id, idempotency_key, fingerprint, endpoint, state, verdict,
 			created_at, updated_at, due_at, ` + requestColumns + `)
-		VALUES ($1, $2, $3, $4, $5, $6, {now}, {now}, {now} + $7, $8, $9, $10, $11, $12)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, {now}, {now}, {now} + $8, $9, $10, $11, $12, $13)
 		ON CONFLICT (account, id) DO NOTHING
 		RETURNING ` + recordColumns)
-	r, err := scanRecord(time.Now(), (*record).columns, q.QueryRowContext(ctx, query, j.account, id, key, fingerprint, req.endpoint(), string(Prepared),
-		decide.HeadStart.Milliseconds(), req.method, req.url.String(), req.host, (*storedHeader)(&req.header), req.body).Scan)
+	r, err = j.scan(time.Now(), q.QueryRowContext(ctx, query, j.account, id, key, fingerprint, req.endpoint(), string(Prepared), verdict,
+		decide.HeadStart.Milliseconds(), stored.method, stored.url, stored.host, stored.header, stored.body).Scan)
 	if errors.Is(err, sql.ErrNoRows) {
 		return j.read(ctx, q, byID, id)
 	}
 	return r, journalError(err)
 }
 
-// save writes a record that tx has locked.
-func (j journal) save(ctx context.Context, tx *sql.Tx, r record) error {
+// save writes a record that tx has locked, and read as before.
+func (j journal) save(ctx context.Context, tx *sql.Tx, r, before record) error {
+	r, err := j.sealer(r.id, r.key).sealRecord(r, before)
+	if err != nil {
+		return journalError(err)
+	}
 	r = r.packed()
 	query := j.dialect.SQL(`UPDATE idempotency_actions SET ` + assignments + ` WHERE account = $1 AND id = $2`)
-	_, err := tx.ExecContext(ctx, query, append([]any{j.account, r.id}, fields(r.changing())...)...)
+	_, err = tx.ExecContext(ctx, query, append([]any{j.account, r.id}, fields(r.changing())...)...)
 	return journalError(err)
 }
 
-func (j journal) request(ctx context.Context, q sqldb.Querier, id string) (request, error) {
-	var req request
-	var target string
+func (j journal) request(ctx context.Context, q sqldb.Querier, of record) (request, error) {
+	var stored storedRequest
 	query := j.dialect.SQL(`SELECT ` + requestColumns + ` FROM idempotency_actions WHERE account = $1 AND id = $2`)
-	err := q.QueryRowContext(ctx, query, j.account, id).Scan(&req.method, &target, &req.host, (*storedHeader)(&req.header), &req.body)
+	err := q.QueryRowContext(ctx, query, j.account, of.id).Scan(&stored.method, &stored.url, &stored.host, &stored.header, &stored.body)
 	if err == nil {
-		req.url, err = parseURL(target)
+		stored, err = j.sealer(of.id, of.key).openRequest(stored)
 	}
+	if err != nil {
+		return request{}, journalError(err)
+	}
+	req, err := stored.parse()
 	return req, journalError(err)
 }
 
 func (j journal) unresolved(ctx context.Context) ([]Action, error) {
 	query := `SELECT ` + recordColumns + ` FROM idempotency_actions WHERE account = $1 AND resolved_at IS NULL ORDER BY created_at, id`
 	return collect(ctx, j, func(rows *sql.Rows) (Action, error) {
-		r, err := scanRecord(time.Now(), (*record).columns, rows.Scan)
+		r, err := j.scan(time.Now(), rows.Scan)
 		return r.action(), err
 	}, query, j.account)
 }

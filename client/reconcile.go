@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/decide"
+	"github.com/idempotency/idempotency/keyring"
 )
 
 // Reconcile makes one pass over the unresolved actions, [Config.Concurrency] at a time. It looks
@@ -102,11 +103,22 @@ func (w *workers) start(ctx context.Context, id string) {
 		if _, busy := w.busy.LoadOrStore(id, true); busy {
 			return
 		}
-		defer w.busy.Delete(id)
-		if err := w.client.reconcile(ctx, id); err != nil {
+		var err error
+		defer func() { w.release(id, err) }()
+		if err = w.client.reconcile(ctx, id); err != nil {
 			w.report(id, err)
 		}
 	})
+}
+
+// release lets the action be visited again. One that this client cannot decrypt stays due, for a
+// client that can. It is passed over for a while here, or it would fill the log.
+func (w *workers) release(id string, err error) {
+	if errors.Is(err, keyring.ErrUndecryptable) {
+		time.AfterFunc(time.Minute, func() { w.busy.Delete(id) })
+		return
+	}
+	w.busy.Delete(id)
 }
 
 func (c *Client) reconcile(ctx context.Context, id string) error {

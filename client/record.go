@@ -23,6 +23,9 @@ type record struct {
 	conflict               Update
 	updated, resolved, due time.Time
 
+	encrypted                    bool // the row is; result and conflict above are in the clear
+	sealedResult, sealedConflict sealedResult
+
 	now    time.Time // the database's clock when the row was read
 	readAt time.Time // this process's clock, just before that
 }
@@ -123,6 +126,10 @@ func scanRecord(readAt time.Time, columns func(*record) []column, scan func(...a
 	return r, nil
 }
 
+// encryptedMark goes before the verdict of an encrypted action. The first release refuses a row whose
+// verdict it does not know, so it neither sends ciphertext nor takes it for a response.
+const encryptedMark = "encrypted:"
+
 // packed fits the record into the first release's columns, which are all that some journals have.
 //
 // GrantedAfter goes into conflict_sequence. That is free until there is a conflict, after which
@@ -131,6 +138,9 @@ func (r record) packed() record {
 	if r.conflict.State == "" {
 		r.conflict.Sequence = int64(r.GrantedAfter)
 	}
+	if r.encrypted {
+		r.Verdict = encryptedMark + r.Verdict
+	}
 	return r
 }
 
@@ -138,6 +148,9 @@ func (r record) packed() record {
 func (r record) unpacked() record {
 	if r.conflict.State == "" {
 		r.GrantedAfter, r.conflict.Sequence = int(r.conflict.Sequence), 0
+	}
+	if verdict, ok := strings.CutPrefix(string(r.Verdict), encryptedMark); ok {
+		r.Verdict, r.encrypted = decide.State(verdict), true
 	}
 	return r
 }
@@ -157,6 +170,24 @@ func (r record) action() Action {
 		a.Conflict = &r.conflict
 	}
 	return a
+}
+
+// A storedRequest is a request's columns.
+type storedRequest struct {
+	method, url, host, header string
+	body                      []byte
+}
+
+func storeRequest(r request) storedRequest {
+	return storedRequest{r.method, r.url.String(), r.host, encodeHeader(r.header), r.body}
+}
+
+func (s storedRequest) parse() (r request, err error) {
+	r = request{method: s.method, host: s.host, body: s.body}
+	if r.header, err = decodeHeader(s.header); err == nil {
+		r.url, err = parseURL(s.url)
+	}
+	return r, err
 }
 
 // millis is a time stored in Unix milliseconds. The zero time is NULL.
@@ -183,15 +214,25 @@ type storedHeader http.Header
 
 func (h *storedHeader) Scan(src any) error {
 	var text sql.NullString
-	if err := text.Scan(src); err != nil || text.String == "" {
+	if err := text.Scan(src); err != nil {
 		return err
 	}
-	values, err := url.ParseQuery(text.String)
-	if err != nil {
-		return errors.New("it is not URL-encoded")
-	}
-	*h = storedHeader(values)
-	return nil
+	header, err := decodeHeader(text.String)
+	*h = storedHeader(header)
+	return err
 }
 
-func (h *storedHeader) Value() (driver.Value, error) { return url.Values(*h).Encode(), nil }
+func (h *storedHeader) Value() (driver.Value, error) { return encodeHeader(http.Header(*h)), nil }
+
+func encodeHeader(h http.Header) string { return url.Values(h).Encode() }
+
+func decodeHeader(text string) (http.Header, error) {
+	if text == "" {
+		return nil, nil
+	}
+	values, err := url.ParseQuery(text)
+	if err != nil {
+		return nil, errors.New("a stored header is not URL-encoded")
+	}
+	return http.Header(values), nil
+}

@@ -132,7 +132,9 @@ func (r Result) lowerText() []byte {
 	return bytes.ToLower(body)
 }
 
-func (r Result) empty() bool { return r.Status == 0 && len(r.Header) == 0 && len(r.Body) == 0 }
+func (r Result) hasContents() bool { return len(r.Header) > 0 || len(r.Body) > 0 }
+
+func (r Result) empty() bool { return r.Status == 0 && !r.hasContents() }
 
 func (r Result) cut(limit int64) Result {
 	if int64(len(r.Body)) > limit {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/decide"
+	"github.com/idempotency/idempotency/keyring"
 )
 
 // A visit takes one action as far as it can go now, for a caller or for Reconcile.
@@ -63,7 +64,7 @@ func ended(ctx context.Context) bool { return ctx.Err() != nil }
 
 // attempt marks an attempt, sends it, and records its outcome.
 func (v *visit) attempt(ctx context.Context) error {
-	req, err := retry(ctx, func() (request, error) { return v.journal.request(ctx, v.journal.db, v.r.id) })
+	req, err := retry(ctx, func() (request, error) { return v.journal.request(ctx, v.journal.db, v.r) })
 	if err != nil {
 		return err
 	}
@@ -190,8 +191,10 @@ func (v *visit) edit(ctx context.Context, edit func(*record)) error {
 	return err
 }
 
-// rememberWithin bounds a write that goes on after its caller has left.
+// rememberWithin bounds a write that goes on after its caller has left, or that waits for the cipher.
 const rememberWithin = 10 * time.Second
+
+var cipherPauses = backoff.Policy{First: 20 * time.Millisecond, Longest: time.Second}
 
 // remember is edit for what has been learned, which must not be lost because ctx has ended.
 func (v *visit) remember(ctx context.Context, edit func(*record)) error {
@@ -201,7 +204,13 @@ func (v *visit) remember(ctx context.Context, edit func(*record)) error {
 		backoff.Sleep(detached, rememberWithin)
 		cancel()
 	})()
-	return v.edit(detached, edit)
+	var err error
+	start := time.Now()
+	cipherPauses.Retry(detached, func() bool {
+		err = v.edit(detached, edit)
+		return !errors.Is(err, errCipher) || errors.Is(err, keyring.ErrUndecryptable) || time.Since(start) > rememberWithin
+	})
+	return err
 }
 
 // conclusion is the error that tells a caller what became of the action. err is run's.
