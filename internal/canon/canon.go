@@ -24,15 +24,19 @@ func AppendText[T string | []byte](b []byte, text T) []byte {
 
 // A MediaType is a Content-Type, less what makes no difference.
 type MediaType struct {
-	Text     string // the type and its remaining parameters, or the header as sent if it is malformed
+	Text     string // the type and its remaining parameters, or else the header as it was sent
 	Reading  byte   // AsJSON, AsForm, AsMultipart or AsBytes
 	Boundary string // of a multipart type
+	AsSent   bool   // the header is malformed, repeated or too long, and other parsers may still make something of it
 }
+
+// maxMediaType is the longest Content-Type that is parsed. Each parameter costs far more than its bytes.
+const maxMediaType = 4 << 10
 
 // ParseMediaType reads the lines of a Content-Type header.
 func ParseMediaType(lines []string) MediaType {
-	if len(lines) != 1 {
-		return MediaType{Text: Lines(lines), Reading: AsBytes}
+	if len(lines) != 1 || len(lines[0]) > maxMediaType {
+		return MediaType{Text: Lines(lines), Reading: AsBytes, AsSent: len(lines) > 0}
 	}
 	switch lines[0] { // the usual ones, without mime's allocations
 	case "application/json", "application/json; charset=utf-8", "application/json; charset=UTF-8", "application/json;charset=UTF-8":
@@ -42,7 +46,7 @@ func ParseMediaType(lines []string) MediaType {
 	}
 	name, params, err := mime.ParseMediaType(lines[0])
 	if err != nil {
-		return MediaType{Text: lines[0], Reading: AsBytes}
+		return MediaType{Text: lines[0], Reading: AsBytes, AsSent: true}
 	}
 
 	t := MediaType{Reading: AsBytes}
@@ -67,7 +71,7 @@ func ParseMediaType(lines []string) MediaType {
 		t.Reading = AsMultipart
 	}
 	if t.Text = mime.FormatMediaType(name, params); t.Text == "" {
-		return MediaType{Text: lines[0], Reading: AsBytes}
+		return MediaType{Text: lines[0], Reading: AsBytes, AsSent: true}
 	}
 	return t
 }

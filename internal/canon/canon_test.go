@@ -16,21 +16,21 @@ import (
 
 func TestParseMediaType(t *testing.T) {
 	for line, want := range map[string]MediaType{
-		"":                                       {"", AsBytes, ""},
-		`Application/JSON ; Charset="UTF-8"`:     {"application/json", AsJSON, ""},
-		"application/json; boundary=x":           {"application/json", AsJSON, ""},
-		"application/json; charset=UTF-16":       {"application/json; charset=utf-16", AsBytes, ""},
-		"application/vnd.api+json; V=2; ext=Big": {"application/vnd.api+json; ext=Big; v=2", AsJSON, ""},
-		"application/jsonl":                      {"application/jsonl", AsBytes, ""},
-		"application/json; charset":              {"application/json; charset", AsBytes, ""},
-		"application/json; v=1; v=2":             {"application/json; v=1; v=2", AsBytes, ""},
-		"multipart/form-data; boundary=Ab":       {"multipart/form-data", AsMultipart, "Ab"},
-		"multipart/mixed; boundary=Ab":           {"multipart/mixed", AsBytes, "Ab"},
+		"":                                       {"", AsBytes, "", true},
+		`Application/JSON ; Charset="UTF-8"`:     {"application/json", AsJSON, "", false},
+		"application/json; boundary=x":           {"application/json", AsJSON, "", false},
+		"application/json; charset=UTF-16":       {"application/json; charset=utf-16", AsBytes, "", false},
+		"application/vnd.api+json; V=2; ext=Big": {"application/vnd.api+json; ext=Big; v=2", AsJSON, "", false},
+		"application/jsonl":                      {"application/jsonl", AsBytes, "", false},
+		"application/json; charset":              {"application/json; charset", AsBytes, "", true},
+		"application/json; v=1; v=2":             {"application/json; v=1; v=2", AsBytes, "", true},
+		"multipart/form-data; boundary=Ab":       {"multipart/form-data", AsMultipart, "Ab", false},
+		"multipart/mixed; boundary=Ab":           {"multipart/mixed", AsBytes, "Ab", false},
 	} {
 		assert.Equal(t, want, ParseMediaType([]string{line}), line)
 	}
-	assert.Equal(t, MediaType{"", AsBytes, ""}, ParseMediaType(nil))
-	assert.Equal(t, MediaType{"application/json\ntext/plain", AsBytes, ""}, ParseMediaType([]string{"application/json", "text/plain"}))
+	assert.Equal(t, MediaType{"", AsBytes, "", false}, ParseMediaType(nil))
+	assert.Equal(t, MediaType{"application/json\ntext/plain", AsBytes, "", true}, ParseMediaType([]string{"application/json", "text/plain"}))
 }
 
 func TestShortcutsAgreeWithTheLongWay(t *testing.T) {
@@ -51,7 +51,7 @@ func TestFormsAgainstNetURL(t *testing.T) {
 			form += pieces[rng.IntN(len(pieces))]
 		}
 		values, err := url.ParseQuery(form)
-		b, ok := AppendForm(nil, form)
+		b, ok := AppendForm(nil, []byte(form))
 		require.Equal(t, err == nil, ok, form)
 		if !ok {
 			require.Empty(t, b)
@@ -64,7 +64,7 @@ func TestFormsAgainstNetURL(t *testing.T) {
 		if strings.Count(form, "=") == 0 || strings.Contains(form, "&") {
 			continue // Encode writes "a" as "a="
 		}
-		again, _ := AppendForm(nil, values.Encode())
+		again, _ := AppendForm(nil, []byte(values.Encode()))
 		require.Equal(t, b, again, form)
 	}
 }
@@ -75,13 +75,13 @@ func TestLongFormKeepsTheOrderOfValues(t *testing.T) {
 		a, b := "&a="+strings.Repeat("x", i*7%100), "&b="+strings.Repeat("x", i)
 		mixed, as, bs = mixed+b+a, as+a, bs+b
 	}
-	got, _ := AppendForm(nil, mixed)
-	want, _ := AppendForm(nil, as+bs)
+	got, _ := AppendForm(nil, []byte(mixed))
+	want, _ := AppendForm(nil, []byte(as+bs))
 	assert.Equal(t, want, got)
 }
 
 const (
-	field  = "--B\r\nContent-Disposition: form-data; name=\"amount\"\r\n\r\n5\r\n"
+	amount = "--B\r\nContent-Disposition: form-data; name=\"amount\"\r\n\r\n5\r\n"
 	upload = "--B\r\nContent-Disposition: form-data; name=\"file\"; filename=\"in/a.txt\"\r\nContent-Type: text/plain\r\n\r\ntext\r\n"
 	last   = "--B--"
 )
@@ -91,7 +91,7 @@ func appendMultipart(body string) ([]byte, bool) {
 }
 
 func TestMultipartCutShortIsMalformed(t *testing.T) {
-	const whole = field + upload + last
+	const whole = amount + upload + last
 	for size := range len(whole) {
 		b, ok := appendMultipart(whole[:size])
 		require.False(t, ok, "%q", whole[:size])
@@ -116,20 +116,20 @@ func TestMultipartThatLeavesDoubt(t *testing.T) {
 		_, ok := appendMultipart("--B\r\n" + headers + "\r\n\r\n5\r\n" + last)
 		assert.False(t, ok, name)
 	}
-	_, ok := AppendMultipart(nil, strings.NewReader(field+last), "")
+	_, ok := AppendMultipart(nil, strings.NewReader(amount+last), "")
 	assert.False(t, ok, "no boundary")
 }
 
 func TestPartLimit(t *testing.T) {
 	for parts, want := range map[int]bool{0: true, maxParts: true, maxParts + 1: false} {
-		_, ok := appendMultipart(strings.Repeat(field, parts) + last)
+		_, ok := appendMultipart(strings.Repeat(amount, parts) + last)
 		assert.Equal(t, want, ok, "%d parts", parts)
 	}
 }
 
 // Servers that share a store may differ in whether earlier middleware parses the form.
 func TestParsedMultipartMatchesTheBody(t *testing.T) {
-	const body = upload + field + field + last
+	const body = upload + amount + amount + last
 	want, _ := appendMultipart(body)
 	for _, memory := range []int64{1 << 20, 0} {
 		form, err := multipart.NewReader(strings.NewReader(body), "B").ReadForm(memory)

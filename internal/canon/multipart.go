@@ -2,116 +2,130 @@ package canon
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"hash"
 	"io"
-	"mime"
+	"math"
 	"mime/multipart"
-	"net/textproto"
 	"slices"
 	"strings"
 )
 
-// maxParts bounds memory. It is ten times what net/http parses by default.
-const maxParts = 10_000
+const (
+	// maxParts bounds memory. It is ten times what net/http parses by default.
+	maxParts = 10_000
 
-type part struct {
-	name, sum [sha256.Size]byte
-}
+	// maxLeadIn is the most that is read in search of a part's content. It stops the parser long
+	// before its own limit of 10 MB, and is so far over maxPartHeader that reading ahead does not matter.
+	maxLeadIn = 4 * maxPartHeader
+)
 
 // AppendMultipart appends a multipart/form-data body as the digests of its parts.
-// ok is false, and b unchanged, if the body is malformed or has too many parts.
+// ok is false, and b unchanged, if the body is malformed or past a limit.
 func AppendMultipart(b []byte, body io.Reader, boundary string) (_ []byte, ok bool) {
-	var parts []part
-	buf := make([]byte, 8<<10)
 	// NextRawPart takes an EOF among a part's headers for the end of the form, so it must
 	// never meet one. It then needs the line break that the last boundary may lack.
-	body = io.MultiReader(body, strings.NewReader("\r\n"), cutShort{})
-	for reader := multipart.NewReader(body, boundary); ; {
+	source := &endless{io.LimitedReader{R: io.MultiReader(body, strings.NewReader("\r\n"))}}
+	reader, parts := multipart.NewReader(source, boundary), newPartList()
+	var headers partHeaders
+	for {
+		source.N = maxLeadIn
 		raw, err := reader.NextRawPart()
 		if errors.Is(err, io.EOF) {
-			return appendParts(b, parts), true
+			return parts.appendTo(b), true
 		}
-		if err != nil || len(parts) == maxParts {
+		if err != nil || len(parts.parts) == maxParts || !headers.admit(raw.Header) {
 			return b, false
 		}
-		name, description, ok := describe(raw.Header)
-		p, err := hashPart(name, description, raw, buf)
-		if !ok || err != nil {
+		source.N = math.MaxInt64
+		name, description, ok := headers.describe(raw.Header)
+		if !ok || parts.add(name, description, raw) != nil {
 			return b, false
 		}
-		parts = append(parts, p)
 	}
 }
 
-type cutShort struct{}
+// An endless reader fails where it would end.
+type endless struct{ io.LimitedReader }
 
-func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
+func (e *endless) Read(p []byte) (int, error) {
+	n, err := e.LimitedReader.Read(p)
+	if err == io.EOF {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
 
 // AppendParsedMultipart is AppendMultipart for a form that net/http has parsed already.
+// No bytes are left to compare, so past a limit it takes the files' headers as they were sent.
 func AppendParsedMultipart(b []byte, form *multipart.Form) ([]byte, error) {
-	var parts []part
-	buf := make([]byte, 8<<10)
-	plain := appendDescription(nil, "", nil)
+	var headers partHeaders
+	withinLimits := true
+	for _, files := range form.File {
+		for _, file := range files {
+			withinLimits = withinLimits && headers.admit(file.Header)
+		}
+	}
+	parts, plain := newPartList(), appendDescription(nil, "", MediaType{}, nil)
 	for name, values := range form.Value {
 		for _, value := range values {
-			p, _ := hashPart(name, plain, strings.NewReader(value), buf)
-			parts = append(parts, p)
+			_ = parts.add(name, plain, struct{ io.Reader }{strings.NewReader(value)}) // whose WriteTo would copy the value
 		}
 	}
 	for name, files := range form.File {
-		for _, header := range files {
-			file, err := header.Open()
+		for _, file := range files {
+			var description []byte
+			if withinLimits {
+				_, description, _ = headers.describe(file.Header)
+			} else {
+				description = describeAsSent(file.Header)
+			}
+			content, err := file.Open()
 			if err != nil {
 				return nil, err
 			}
-			_, description, _ := describe(header.Header)
-			p, err := hashPart(name, description, file, buf)
-			if _ = file.Close(); err != nil {
+			err = parts.add(name, description, content)
+			if _ = content.Close(); err != nil {
 				return nil, err
 			}
-			parts = append(parts, p)
 		}
 	}
-	return appendParts(b, parts), nil
+	return parts.appendTo(b), nil
 }
 
-// describe returns a part's field name, and the rest of what its headers say.
-// ok is false if they leave room for another reading.
-func describe(h textproto.MIMEHeader) (name string, description []byte, ok bool) {
-	line := h.Get("Content-Disposition")
-	kind, params, err := mime.ParseMediaType(line)
-	var filename string
-	if path, isFile := params["filename"]; isFile { // Part.FileName would drop the path
-		filename = "=" + path
-	}
-	if strings.ContainsAny(line, `*\`) { // parsers disagree on whether filename* wins, and on what a backslash escapes
-		filename = "*" + line
-	}
-	ok = err == nil && kind == "form-data" && len(h["Content-Disposition"]) == 1
-	return params["name"], appendDescription(nil, filename, h), ok
+type part struct {
+	name, sum [sha256.Size]byte
+	place     int
 }
 
-func appendDescription(b []byte, filename string, h textproto.MIMEHeader) []byte {
-	mediaType := ParseMediaType(h["Content-Type"])
-	b = AppendText(AppendText(AppendText(b, filename), mediaType.Text), mediaType.Boundary)
-	return AppendText(b, Lines(h["Content-Transfer-Encoding"]))
+// A partList collects the digests of a form's parts.
+type partList struct {
+	parts []part
+	hash  hash.Hash
+	buf   []byte
 }
 
-func hashPart(name string, description []byte, content io.Reader, buf []byte) (part, error) {
-	p, h := part{name: sha256.Sum256([]byte(name))}, sha256.New()
-	h.Write(description)
-	size, err := io.CopyBuffer(h, content, buf)
-	h.Write(binary.BigEndian.AppendUint64(buf[:0], uint64(size)))
-	h.Sum(p.sum[:0])
-	return p, err
+func newPartList() *partList { return &partList{hash: sha256.New(), buf: make([]byte, 8<<10)} }
+
+func (l *partList) add(name string, description []byte, content io.Reader) error {
+	l.hash.Reset()
+	l.hash.Write(description)
+	size, err := io.CopyBuffer(l.hash, content, l.buf)
+	l.hash.Write(binary.BigEndian.AppendUint64(l.buf[:0], uint64(size)))
+	l.parts = append(l.parts, part{sha256.Sum256([]byte(name)), [sha256.Size]byte(l.hash.Sum(l.buf[:0])), len(l.parts)})
+	return err
 }
 
-func appendParts(b []byte, parts []part) []byte {
-	slices.SortStableFunc(parts, func(x, y part) int { return bytes.Compare(x.name[:], y.name[:]) })
-	b = append(b, AsMultipart)
-	for _, p := range parts {
+// appendTo appends the parts by name. Those of one name keep their order.
+func (l *partList) appendTo(b []byte) []byte {
+	slices.SortFunc(l.parts, func(x, y part) int {
+		return cmp.Or(bytes.Compare(x.name[:], y.name[:]), cmp.Compare(x.place, y.place))
+	})
+	b = append(slices.Grow(b, 1+len(l.parts)*2*sha256.Size), AsMultipart)
+	for _, p := range l.parts {
 		b = append(append(b, p.name[:]...), p.sum[:]...)
 	}
 	return b

@@ -28,7 +28,7 @@ func Target(r *http.Request) [sha256.Size]byte {
 	path, query := sentTarget(r)
 	b := canon.AppendText(make([]byte, 0, 256), r.Method)
 	b = canon.AppendText(canon.AppendText(b, strings.ToLower(r.Host)), path)
-	b, ok := canon.AppendForm(b, query)
+	b, ok := canon.AppendForm(b, []byte(query))
 	if !ok {
 		b = append(append(b, canon.AsBytes), query...)
 	}
@@ -77,15 +77,14 @@ func Content(r *http.Request, body *spool.Body, used bool, q *Queue) (sum [sha25
 	// What earlier middleware has parsed is all that the handler will see.
 	switch form := r.MultipartForm; {
 	case !empty && body.Size() == r.ContentLength:
-	case mediaType.Reading == canon.AsMultipart && form != nil && len(form.Value)+len(form.File) > 0:
+	case (mediaType.Reading == canon.AsMultipart || mediaType.AsSent) && form != nil && len(form.Value)+len(form.File) > 0:
 		b, err := canon.AppendParsedMultipart(head, form)
 		if err != nil {
 			return sum, fmt.Errorf("%w: %w", spool.ErrDisk, err)
 		}
 		return sha256.Sum256(b), nil
-	case mediaType.Reading == canon.AsForm && empty && len(r.PostForm) > 0:
-		b, _ := canon.AppendForm(head, r.PostForm.Encode()) // which is never malformed
-		return sha256.Sum256(b), nil
+	case (mediaType.Reading == canon.AsForm || mediaType.AsSent) && empty && len(r.PostForm) > 0:
+		return sha256.Sum256(canon.AppendParsedForm(head, r.PostForm)), nil
 	case used && (empty || coding == ""): // a small body can shrink when it is decompressed
 		return sum, ErrBodyUsed
 	}
@@ -94,22 +93,21 @@ func Content(r *http.Request, body *spool.Body, used bool, q *Queue) (sum [sha25
 
 // meaningSum reports false if the body has no meaning that we are sure of.
 func meaningSum(ctx context.Context, head []byte, mediaType canon.MediaType, body *spool.Body, q *Queue) (sum [sha256.Size]byte, ok bool, err error) {
-	if mediaType.Reading == canon.AsBytes || mediaType.Reading != canon.AsMultipart && body.Size() > maxParsed {
-		return sum, false, nil
-	}
-	data, inMemory := body.Bytes()
-	if !inMemory {
-		if err := q.enter(ctx); err != nil {
-			return sum, false, err
-		}
-		defer q.leave()
-	}
-	if mediaType.Reading == canon.AsMultipart {
+	if mediaType.Reading == canon.AsMultipart { // which is read as a stream, and so does not queue
 		reader := body.Reader()
 		b, ok := canon.AppendMultipart(head, &reader, mediaType.Boundary)
 		return sha256.Sum256(b), ok, nil
 	}
+	if mediaType.Reading == canon.AsBytes || body.Size() > maxParsed {
+		return sum, false, nil
+	}
+	data, inMemory := body.Bytes()
 	if !inMemory {
+		lane := q.laneFor(body.Size())
+		if err := lane.enter(ctx); err != nil {
+			return sum, false, err
+		}
+		defer lane.leave()
 		reader := body.Reader()
 		data = make([]byte, body.Size())
 		if _, err := io.ReadFull(&reader, data); err != nil {
@@ -120,7 +118,7 @@ func meaningSum(ctx context.Context, head []byte, mediaType canon.MediaType, bod
 		sum, ok = jsonhash.Sum(append(head, canon.AsJSON), data)
 		return sum, ok, nil
 	}
-	b, ok := canon.AppendForm(head, string(data))
+	b, ok := canon.AppendForm(head, data)
 	return sha256.Sum256(b), ok && utf8.Valid(data), nil
 }
 

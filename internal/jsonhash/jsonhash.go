@@ -12,9 +12,12 @@ package jsonhash
 
 import (
 	"crypto/sha256"
+	"hash"
 	"slices"
 	"sync"
 	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/internal/namesort"
 )
 
 const (
@@ -46,14 +49,16 @@ const (
 // offsets that they reached. A read offset of malformed ends the scan.
 type scanner struct {
 	in, out []byte
-	members []member
+	members []uint32 // where each member of the unfinished objects starts in out
+	order   []namesort.Entry
 	scratch []byte
+	hash    hash.Hash
 }
 
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
 // Sum returns the SHA-256 of prefix followed by the canonical form of doc, which must be
-// under 2 GiB. ok is false if doc is malformed, not valid Unicode, or nested deeper than 256.
+// under 32 MiB. ok is false if doc is malformed, not valid Unicode, or nested deeper than 256.
 func Sum(prefix, doc []byte) (sum [sha256.Size]byte, ok bool) {
 	s := scanners.Get().(*scanner)
 	sum, ok = s.sum(prefix, doc)
@@ -73,6 +78,9 @@ func (s *scanner) sum(prefix, doc []byte) (sum [sha256.Size]byte, ok bool) {
 	i, o := s.value(skipSpace(doc, 0), copy(s.out, prefix), 0)
 	if i == malformed || skipSpace(doc, i) != len(doc) {
 		return sum, false
+	}
+	if form := s.out[len(prefix):o]; form[0] == tagDigest { // of the prefix and a long object
+		return [sha256.Size]byte(form[1:]), true
 	}
 	return sha256.Sum256(s.out[:o]), true
 }
@@ -142,11 +150,10 @@ func (s *scanner) object(i, o, depth int) (int, int) {
 		if !at(in, i, '"') {
 			return malformed, 0
 		}
-		name := o
+		s.addMember(i, o)
 		if i, o = s.string(i, o); i == malformed {
 			return malformed, 0
 		}
-		rank := rankOf(out[name+1:], o-name-1)
 		if i = skipSpace(in, i); !at(in, i, ':') {
 			return malformed, 0
 		}
@@ -158,7 +165,6 @@ func (s *scanner) object(i, o, depth int) (int, int) {
 		if i == malformed {
 			return malformed, 0
 		}
-		s.members = append(s.members, member{rank, uint32(name), uint32(o)})
 		i = skipSpace(in, i)
 		if more = at(in, i, ','); more {
 			i = skipSpace(in, i+1)
@@ -167,16 +173,16 @@ func (s *scanner) object(i, o, depth int) (int, int) {
 	if !at(in, i, '}') {
 		return malformed, 0
 	}
-	s.sort(s.members[first:])
+	order := s.sort(s.members[first:])
+	s.addMember(i, o) // as the end of the last
+	bounds := s.members[first:]
 	s.members = s.members[:first]
-	out[o] = tagEnd
-	o++
-	if depth > 1 && o-start > collapseOver {
-		sum := sha256.Sum256(out[start:o])
-		out[start] = tagDigest
-		o = start + 1 + copy(out[start+1:], sum[:])
+	if o+1-start > collapseOver {
+		return i + 1, s.collapse(start, depth, bounds, order)
 	}
-	return i + 1, o
+	s.rearrange(bounds, order)
+	out[o] = tagEnd
+	return i + 1, o + 1
 }
 
 func at(in []byte, i int, c byte) bool { return uint(i) < uint(len(in)) && in[i] == c }

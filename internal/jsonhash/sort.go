@@ -1,95 +1,54 @@
 package jsonhash
 
 import (
-	"cmp"
-	"encoding/binary"
+	"crypto/sha256"
 	"slices"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/internal/namesort"
 )
 
-// A member is a name and its value in scanner.out.
-type member struct {
-	rank       uint64 // the first eight bytes of the folded name, which settle most comparisons
-	start, end uint32
+// addMember notes that a member starts at s.out[o], with the text from s.in[i] still to be read.
+func (s *scanner) addMember(i, o int) {
+	if n := len(s.members); n == cap(s.members) && n >= 1<<10 {
+		// Room for all that can follow, since growing by steps would cost several times the document.
+		s.members = slices.Grow(s.members, (len(s.in)-i)/len(`"":0,`)+maxDepth)
+	}
+	s.members = append(s.members, uint32(o))
 }
 
-// rankOf ranks the name text[:size]. text has at least a word of bytes.
-func rankOf(text []byte, size int) uint64 {
-	v := binary.BigEndian.Uint64(text) &^ (^uint64(0) >> (8 * uint(size)))
-	if v&highs != 0 {
-		return rankOfUnicode(text[:size])
-	}
-	lower := (v + (0x80-'a')*ones) &^ (v + (0x7F-'z')*ones) & highs
-	return v - lower>>2
-}
-
-func rankOfUnicode(name []byte) uint64 {
-	var folded [word + utf8.UTFMax]byte
-	for n := 0; n < word && len(name) > 0; {
-		r, size := utf8.DecodeRune(name)
-		n += utf8.EncodeRune(folded[n:], fold(r))
-		name = name[size:]
-	}
-	return binary.BigEndian.Uint64(folded[:])
-}
-
-// fold returns the least of the runes that strings.EqualFold takes for r.
-func fold(r rune) rune {
-	if r < utf8.RuneSelf {
-		if 'a' <= r && r <= 'z' {
-			return r - ('a' - 'A')
-		}
-		return r
-	}
-	least := r
-	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
-		least = min(least, other)
-	}
-	return least
-}
-
-// compare orders members by folded name. Go's decoder takes the last of the names
+// sort orders one object's members by folded name. Go's decoder takes the last of the names
 // that fold alike, so those stay in the order in which they were sent.
-func (s *scanner) compare(a, b member) int {
-	if a.rank != b.rank {
-		return cmp.Compare(a.rank, b.rank)
+func (s *scanner) sort(members []uint32) []namesort.Entry {
+	if cap(s.order) < len(members) {
+		s.order = make([]namesort.Entry, max(len(members), 32))
 	}
-	x, y := s.out[a.start+1:], s.out[b.start+1:]
-	for x[0] < firstTag && y[0] < firstTag {
-		rx, nx := utf8.DecodeRune(x)
-		ry, ny := utf8.DecodeRune(y)
-		if rx != ry {
-			if order := cmp.Compare(fold(rx), fold(ry)); order != 0 {
-				return order
-			}
+	order, out := s.order[:len(members)], s.out
+	// To save memory, a member's offset also marks the last byte of its name that has been read.
+	namesort.Sort(order, func(i int) namesort.Piece {
+		piece, size := foldedPiece(out[members[i]+1:])
+		members[i] += uint32(size)
+		return piece
+	})
+	for i, o := range members {
+		for out[o] != tagString {
+			o--
 		}
-		x, y = x[nx:], y[ny:]
+		members[i] = o
 	}
-	switch {
-	case x[0] < firstTag:
-		return +1
-	case y[0] < firstTag:
-		return -1
-	}
-	return cmp.Compare(a.start, b.start)
+	return order
 }
 
-// sort rearranges one object's members in s.out.
-func (s *scanner) sort(members []member) {
-	if len(members) < 2 {
+// rearrange moves the members of a short object into order. bounds has their starts and the end of the last.
+func (s *scanner) rearrange(bounds []uint32, order []namesort.Entry) {
+	if len(order) < 2 {
 		return
 	}
-	start, end := members[0].start, members[len(members)-1].end
-	if len(members) > 32 {
-		slices.SortFunc(members, s.compare)
-	} else if !s.insertionSort(members) {
-		return
-	}
+	start, end := bounds[0], bounds[len(order)]
 	s.scratch = append(s.scratch[:0], s.out[start:end+block]...)
 	scratch, out, o := s.scratch, s.out, int(start)
-	for _, m := range members {
-		from, size := int(m.start-start), int(m.end-m.start)
+	for _, e := range order {
+		i := e.Index()
+		from, size := int(bounds[i]-start), int(bounds[i+1]-bounds[i])
 		if size <= block { // a copy of fixed size needs no call, and what follows overwrites the excess
 			b := [block]byte(scratch[from : from+block])
 			*(*[block]byte)(out[o : o+block]) = b
@@ -100,18 +59,29 @@ func (s *scanner) sort(members []member) {
 	}
 }
 
-// insertionSort spares the usual small object a call for each comparison.
-func (s *scanner) insertionSort(members []member) (moved bool) {
-	for n := 1; n < len(members); n++ {
-		m, i := members[n], n
-		for ; i > 0; i-- {
-			before := members[i-1]
-			if before.rank < m.rank || before.rank == m.rank && s.compare(before, m) < 0 {
-				break
-			}
-			members[i], moved = before, true
-		}
-		members[i] = m
+// collapse replaces the long object at s.out[start] with its digest, and returns the offset after that.
+// The members go to the hash in order, and are never moved.
+func (s *scanner) collapse(start, depth int, bounds []uint32, order []namesort.Entry) int {
+	if s.hash == nil {
+		s.hash = sha256.New()
 	}
-	return moved
+	s.hash.Reset()
+	if depth == 1 {
+		s.hash.Write(s.out[:start]) // the prefix
+	}
+	batch := append(s.scratch[:0], tagObject) // a write for each short member would be slow
+	for _, e := range order {
+		member := s.out[bounds[e.Index()]:bounds[e.Index()+1]]
+		if len(batch)+len(member) <= collapseOver {
+			batch = append(batch, member...)
+			continue
+		}
+		s.hash.Write(batch)
+		s.hash.Write(member)
+		batch = batch[:0]
+	}
+	s.scratch = append(batch, tagEnd)
+	s.hash.Write(s.scratch)
+	s.out[start] = tagDigest
+	return len(s.hash.Sum(s.out[:start+1]))
 }
