@@ -31,7 +31,7 @@ func AppendForm(b, form []byte) (_ []byte, ok bool) {
 		return b, false
 	}
 	// A short form stays on the stack. The sort reads eight bytes at a time, and so may read past the end.
-	fields, decoded := slices.Grow(make([]field, 0, 16), most), slices.Grow(make([]byte, 0, 256), len(form)+8)
+	fields, decoded := withRoom(make([]field, 0, 16), most), withRoom(make([]byte, 0, 256), len(form)+8)
 	for pair := range bytes.SplitSeq(form, []byte("&")) {
 		if len(pair) == 0 {
 			continue
@@ -48,7 +48,7 @@ func AppendForm(b, form []byte) (_ []byte, ok bool) {
 		fields = append(fields, field{uint32(start), uint32(nameEnd), uint32(len(decoded))})
 	}
 
-	order := slices.Grow(make([]namesort.Entry, 0, 16), len(fields))[:len(fields)]
+	order := withRoom(make([]namesort.Entry, 0, 16), len(fields))[:len(fields)]
 	namesort.Sort(order, func(i int) namesort.Piece {
 		// Any byte can be in a name, so the piece's last byte says how many of the others are.
 		const room = namesort.PieceSize - 1
@@ -58,7 +58,7 @@ func AppendForm(b, form []byte) (_ []byte, ok bool) {
 		f.unsorted += size
 		return namesort.NewPiece(v|uint64(size)<<(56-8*room), size == room)
 	})
-	b = append(slices.Grow(b, 1+len(decoded)+len(decoded)/64+2*len(fields)), AsForm)
+	b = append(withRoom(b, 1+len(decoded)+len(decoded)/64+2*len(fields)), AsForm)
 	for _, e := range order {
 		f, start := fields[e.Index()], uint32(0)
 		if e.Index() > 0 {
@@ -103,7 +103,7 @@ func AppendParsedForm(b []byte, form url.Values) []byte {
 	}
 	names := slices.AppendSeq(make([]string, 0, len(form)), maps.Keys(form))
 	slices.Sort(names)
-	b = append(slices.Grow(b, size), AsForm)
+	b = append(withRoom(b, size), AsForm)
 	for _, name := range names {
 		for _, value := range form[name] {
 			b = binary.AppendUvarint(AppendText(b, name), uint64(1+len(value)))

@@ -53,7 +53,7 @@ type endless struct{ io.LimitedReader }
 
 func (e *endless) Read(p []byte) (int, error) {
 	n, err := e.LimitedReader.Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -124,7 +124,7 @@ func (l *partList) appendTo(b []byte) []byte {
 	slices.SortFunc(l.parts, func(x, y part) int {
 		return cmp.Or(bytes.Compare(x.name[:], y.name[:]), cmp.Compare(x.place, y.place))
 	})
-	b = append(slices.Grow(b, 1+len(l.parts)*2*sha256.Size), AsMultipart)
+	b = append(withRoom(b, 1+len(l.parts)*2*sha256.Size), AsMultipart)
 	for _, p := range l.parts {
 		b = append(append(b, p.name[:]...), p.sum[:]...)
 	}

@@ -2,6 +2,7 @@ package digest
 
 import (
 	"crypto/sha256"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -20,11 +21,11 @@ func filled(tb testing.TB, q request) *spool.Body {
 	return body
 }
 
-func sums(tb testing.TB, q request, body *spool.Body) [2][sha256.Size]byte {
+func takeSums(tb testing.TB, q request, body *spool.Body) {
 	r := q.http()
-	content, err := Content(r, body, false, new(Queue))
+	_, err := Content(r, body, false, new(Queue))
 	require.NoError(tb, err)
-	return [2][sha256.Size]byte{Target(r), content}
+	Target(r)
 }
 
 // allocated counts all that f allocates, with nothing left in a pool from before.
@@ -41,15 +42,19 @@ func allocated(f func()) int {
 func TestMemory(t *testing.T) {
 	const fixed = 256 << 10
 	warm := request{mediaType: asJSON, body: `{"é":1,"è":2}`} // builds the table of letter cases
-	sums(t, warm, filled(t, warm))
-	for _, size := range []int{600_000, 1_100_000} { // in memory, and in a file
+	takeSums(t, warm, filled(t, warm))
+	sizes := []int{1_100_000}
+	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+		sizes = append(sizes, 600_000, 10_000_000)
+	}
+	for _, size := range sizes {
 		for _, shape := range shapes(size) {
 			// mime/multipart leaves a kilobyte of garbage for each part, which says nothing of what is held.
 			if strings.HasPrefix(shape.name, "multipart/") && (size < 1<<20 || strings.HasSuffix(shape.name, " parts")) {
 				continue
 			}
 			q := shape.make()
-			assert.LessOrEqual(t, allocated(func() { sums(t, q, filled(t, q)) }), 5*q.size()+fixed, "%s of %d bytes", shape.name, q.size())
+			assert.LessOrEqual(t, allocated(func() { takeSums(t, q, filled(t, q)) }), 5*q.size()+fixed, "%s of %d bytes", shape.name, q.size())
 		}
 	}
 }
@@ -61,7 +66,7 @@ func BenchmarkShapes(b *testing.B) {
 		b.Run(shape.name, func(b *testing.B) {
 			q := shape.make()
 			body, raw := filled(b, q), []byte(q.query+q.mediaType+q.body)
-			ways := []func(){func() { sums(b, q, body) }, q.parse, func() { sha256.Sum256(raw) }}
+			ways := []func(){func() { takeSums(b, q, body) }, q.parse, func() { sha256.Sum256(raw) }}
 			best := []time.Duration{time.Hour, time.Hour, time.Hour}
 			for b.Loop() {
 				for i, way := range ways {

@@ -13,7 +13,6 @@ package jsonhash
 import (
 	"crypto/sha256"
 	"hash"
-	"slices"
 	"sync"
 	"unicode/utf8"
 
@@ -73,7 +72,10 @@ func (s *scanner) sum(prefix, doc []byte) (sum [sha256.Size]byte, ok bool) {
 		return sum, false
 	}
 	size := len(prefix) + len(doc) + slack
-	s.in, s.out, s.members = doc, slices.Grow(s.out[:0], size)[:size], s.members[:0]
+	if cap(s.out) < size {
+		s.out = make([]byte, size)
+	}
+	s.in, s.out, s.members = doc, s.out[:size], s.members[:0]
 
 	i, o := s.value(skipSpace(doc, 0), copy(s.out, prefix), 0)
 	if i == malformed || skipSpace(doc, i) != len(doc) {

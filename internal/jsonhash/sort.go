@@ -2,7 +2,6 @@ package jsonhash
 
 import (
 	"crypto/sha256"
-	"slices"
 
 	"github.com/idempotency/idempotency/internal/namesort"
 )
@@ -11,7 +10,7 @@ import (
 func (s *scanner) addMember(i, o int) {
 	if n := len(s.members); n == cap(s.members) && n >= 1<<10 {
 		// Room for all that can follow, since growing by steps would cost several times the document.
-		s.members = slices.Grow(s.members, (len(s.in)-i)/len(`"":0,`)+maxDepth)
+		s.members = append(make([]uint32, 0, n+(len(s.in)-i)/len(`"":0,`)+maxDepth), s.members...)
 	}
 	s.members = append(s.members, uint32(o))
 }
@@ -69,18 +68,18 @@ func (s *scanner) collapse(start, depth int, bounds []uint32, order []namesort.E
 	if depth == 1 {
 		s.hash.Write(s.out[:start]) // the prefix
 	}
-	batch := append(s.scratch[:0], tagObject) // a write for each short member would be slow
+	s.scratch = append(s.scratch[:0], tagObject) // a batch, since a write for each short member would be slow
 	for _, e := range order {
 		member := s.out[bounds[e.Index()]:bounds[e.Index()+1]]
-		if len(batch)+len(member) <= collapseOver {
-			batch = append(batch, member...)
+		if len(s.scratch)+len(member) <= collapseOver {
+			s.scratch = append(s.scratch, member...)
 			continue
 		}
-		s.hash.Write(batch)
+		s.hash.Write(s.scratch)
 		s.hash.Write(member)
-		batch = batch[:0]
+		s.scratch = s.scratch[:0]
 	}
-	s.scratch = append(batch, tagEnd)
+	s.scratch = append(s.scratch, tagEnd)
 	s.hash.Write(s.scratch)
 	s.out[start] = tagDigest
 	return len(s.hash.Sum(s.out[:start+1]))
