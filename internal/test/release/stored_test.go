@@ -70,8 +70,6 @@ func TestReleasedEventsOpen(t *testing.T) {
 	eachWay(t, "webhook/testdata/v1/", func(t *testing.T, db *sql.DB, skipMigrations bool) {
 		inbox, err := webhook.New(t.Context(), db, webhook.Config{SkipMigrations: skipMigrations})
 		require.NoError(t, err)
-		_, err = inbox.Prune(t.Context())
-		require.NoError(t, err)
 		for _, provider := range []string{"stripe", "github", "paypal", "twilio", "standard"} {
 			applied, err := inbox.Process(t.Context(), webhook.Event{Provider: provider, ID: "evt_golden"},
 				func(context.Context, *sql.Tx, webhook.Event) error { return nil })
