@@ -29,7 +29,7 @@ func newProxy(target *url.URL, store idempotency.Store, userHeader string) (http
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target); r.SetXForwarded() },
 		// When a reused connection drops, a Transport may send a request with an Idempotency-Key again by itself.
 		Transport:      watchful{&http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: time.Minute}},
-		ModifyResponse: forgetStrangers,
+		ModifyResponse: freeKey,
 		ErrorHandler:   upstreamFailed,
 	}
 	protected := mw.Handler(proxy)
@@ -44,12 +44,25 @@ func newProxy(target *url.URL, store idempotency.Store, userHeader string) (http
 	}), mw, nil
 }
 
-// forgetStrangers keeps those whom the service turns away from filling the store.
-func forgetStrangers(resp *http.Response) error {
-	if resp.StatusCode == http.StatusUnauthorized {
+// freeKey keeps a "not now" from being replayed for a day, and strangers from filling the store.
+func freeKey(resp *http.Response) error {
+	if turnedAway(resp) {
 		idempotency.DoNotStore(resp.Request.Context())
 	}
 	return nil
+}
+
+// turnedAway reports whether the service did not act on the request, and may if it is sent again.
+func turnedAway(resp *http.Response) bool {
+	switch resp.StatusCode {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired,
+		http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
+		return true
+	case http.StatusRequestEntityTooLarge, http.StatusServiceUnavailable:
+		// A bare 503 is also what a timeout looks like, while the service goes on and acts.
+		return resp.Header.Get("Retry-After") != ""
+	}
+	return false
 }
 
 func upstreamFailed(w http.ResponseWriter, r *http.Request, err error) {

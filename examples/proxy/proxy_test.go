@@ -132,3 +132,53 @@ func TestBadFlags(t *testing.T) {
 	require.ErrorContains(t, err, "-redis must be")
 	assert.NotContains(t, err.Error(), "hunter2")
 }
+
+func TestWhichAnswersLeaveTheKeyFree(t *testing.T) {
+	for _, c := range []struct {
+		status     int
+		retryAfter string
+		free       bool
+	}{
+		{http.StatusUnauthorized, "", true},
+		{http.StatusForbidden, "", true},
+		{http.StatusProxyAuthRequired, "", true},
+		{http.StatusRequestTimeout, "", true},
+		{http.StatusMisdirectedRequest, "", true},
+		{http.StatusTooEarly, "", true},
+		{http.StatusTooManyRequests, "", true},
+		{http.StatusTooManyRequests, "1", true},
+		{http.StatusRequestEntityTooLarge, "1", true},
+		{http.StatusServiceUnavailable, "1", true},
+
+		{http.StatusAccepted, "1", false},
+		{http.StatusSeeOther, "1", false},
+		{http.StatusPaymentRequired, "", false},
+		{http.StatusConflict, "1", false},
+		{http.StatusRequestEntityTooLarge, "", false},
+		{http.StatusInternalServerError, "1", false},
+		{http.StatusBadGateway, "", false},
+		{http.StatusServiceUnavailable, "", false},
+		{http.StatusGatewayTimeout, "1", false},
+	} {
+		t.Run(fmt.Sprint(c.status, " ", c.retryAfter), func(t *testing.T) {
+			var requests atomic.Int64
+			upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if requests.Add(1) == 1 {
+					if c.retryAfter != "" {
+						w.Header().Set("Retry-After", c.retryAfter)
+					}
+					w.WriteHeader(c.status)
+				}
+			}))
+			defer upstream.Close()
+			url := startProxy(t, upstream.Listener.Addr().String())
+
+			assert.Equal(t, reply{status: c.status}, send(t, http.MethodPost, url, "alice", "tea"))
+			want := reply{status: c.status, replayed: true}
+			if c.free {
+				want = reply{status: http.StatusOK}
+			}
+			assert.Equal(t, want, send(t, http.MethodPost, url, "alice", "tea"))
+		})
+	}
+}
