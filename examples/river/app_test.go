@@ -4,14 +4,17 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/riverqueue/river"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -77,4 +80,37 @@ func TestOneJobForEachEvent(t *testing.T) {
 	assert.Equal(t, "evt_1", <-receipts)
 	require.NoError(t, jobs.Stop(ctx))
 	assert.Empty(t, receipts)
+}
+
+func TestJobThatFailsOnceIsRetriedByRiverAlone(t *testing.T) {
+	ctx, db := t.Context(), testdb.Postgres(t).Open(t)
+	var attempts atomic.Int64
+	jobs, handler, err := newApp(ctx, db, secret, func(_ context.Context, eventID string) error {
+		assert.Equal(t, "evt_1", eventID, "each attempt gives the mailer the same key")
+		if attempts.Add(1) == 1 {
+			return errors.New("the mailer is down")
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	server := httptest.NewServer(handler)
+	defer server.Close()
+	events, unsubscribe := jobs.Subscribe(river.EventKindJobFailed, river.EventKindJobCompleted)
+	defer unsubscribe()
+	const paid = `{"id": "evt_1", "type": "invoice.paid"}`
+
+	require.Equal(t, http.StatusOK, deliver(t, server, paid))
+	require.NoError(t, jobs.Start(ctx))
+	failed := <-events
+	require.Equal(t, river.EventKindJobFailed, failed.Kind)
+	assert.Equal(t, http.StatusOK, deliver(t, server, paid), "the event stays applied, so this adds no job")
+
+	completed := <-events
+	require.NoError(t, jobs.Stop(ctx))
+	assert.Equal(t, river.EventKindJobCompleted, completed.Kind)
+	assert.Equal(t, failed.Job.ID, completed.Job.ID)
+	assert.EqualValues(t, 2, attempts.Load())
+	var queued int
+	require.NoError(t, db.QueryRowContext(ctx, "SELECT count(*) FROM river_job").Scan(&queued))
+	assert.Equal(t, 1, queued)
 }
