@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/idempotency/idempotency"
 )
@@ -26,7 +27,7 @@ type payment struct {
 
 type api struct {
 	ledger ledger
-	pause  func() // makes a charge slow enough to watch
+	delay  time.Duration // makes a charge slow enough to watch
 }
 
 // pay charges every time that it is called. Calling it once is the middleware's job.
@@ -37,7 +38,7 @@ func (a *api) pay(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	a.pause()
+	time.Sleep(a.delay)
 	p.ID = "pay_" + rand.Text()
 	if err := a.ledger.charge(r.Context(), p); err != nil {
 		slog.ErrorContext(r.Context(), "cannot charge", "error", err)

@@ -3,7 +3,6 @@
 //	go run ./examples/payments                                # records in memory
 //	go run ./examples/payments -redis redis://127.0.0.1:6379  # records shared by many servers
 //	go run ./examples/payments -db payments.db                # records that commit with the charge
-//	go run ./examples/payments -demo                          # send it some requests, and exit
 //
 // POST /payments takes an amount in cents and a currency, as JSON or as a form. GET /charges counts the charges:
 // all of them with -db, and otherwise those of this process.
@@ -31,16 +30,14 @@ import (
 type options struct {
 	addr, redisURL, db string
 	delay              time.Duration
-	demo               bool
 }
 
 func main() {
 	var opts options
-	flag.StringVar(&opts.addr, "addr", "", "address to listen on (default 127.0.0.1:8080, or a free port with -demo)")
+	flag.StringVar(&opts.addr, "addr", "127.0.0.1:8080", "address to listen on")
 	flag.StringVar(&opts.redisURL, "redis", "", "keep records in the Redis at this `URL`")
 	flag.StringVar(&opts.db, "db", "", "keep records and charges in this SQLite `file`, or at this postgres:// URL")
 	flag.DurationVar(&opts.delay, "delay", 0, "make each charge take this long, to see what a duplicate gets meanwhile")
-	flag.BoolVar(&opts.demo, "demo", false, "send the API some requests, print each exchange, and exit")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		log.Fatal("payments takes only flags; see -help")
@@ -72,52 +69,35 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 		return err
 	}
 
-	api := &api{ledger: b.ledger, pause: func() { time.Sleep(opts.delay) }}
+	api := &api{ledger: b.ledger, delay: opts.delay}
 	mux := http.NewServeMux()
 	mux.Handle("POST /payments", mw.Handler(http.HandlerFunc(api.pay)))
 	mux.Handle("POST /v1/charges", mw.Handler(http.HandlerFunc(api.pay))) // where Stripe's libraries send theirs
 	mux.HandleFunc("GET /charges", api.charges)
 
-	listener, err := net.Listen("tcp", opts.address())
+	listener, err := net.Listen("tcp", opts.addr)
 	if err != nil {
 		return err
 	}
 	url := "http://" + listener.Addr().String()
 	fmt.Fprintln(out, "listening on", url)
-
-	session := func() error {
-		fmt.Fprintf(out, "try this twice: curl -i %s/payments -H 'Idempotency-Key: order-1' -d amount=1999 -d currency=usd\n", url)
-		fmt.Fprintf(out, "and then:       curl %s/charges\n", url)
-		<-ctx.Done()
-		return nil
-	}
-	if opts.demo {
-		d := &demo{url: url, out: out}
-		api.pause, session = d.pause, func() error { return d.run(ctx) }
-	}
-	return serve(listener, mux, mw, session)
+	fmt.Fprintf(out, "try this twice: curl -i %s/payments -H 'Idempotency-Key: order-1' -d amount=1999 -d currency=usd\n", url)
+	fmt.Fprintf(out, "and then:       curl %s/charges\n", url)
+	return serve(ctx, listener, mux, mw)
 }
 
-func (o options) address() string {
-	switch {
-	case o.addr != "":
-		return o.addr
-	case o.demo:
-		return "127.0.0.1:0"
-	}
-	return "127.0.0.1:8080"
-}
-
-// serve answers requests until session returns, and then lets the work in progress finish.
-func serve(listener net.Listener, handler http.Handler, mw *idempotency.Middleware, session func() error) error {
+// serve answers requests until ctx ends, and then lets the work in progress finish.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler, mw *idempotency.Middleware) (err error) {
 	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second}
-	ended := make(chan error, 2)
-	go func() { ended <- server.Serve(listener) }()
-	go func() { ended <- session() }()
-	err := <-ended
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
 
 	// First the handlers finish, then the saves that they left. Only then may the store's client close.
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	return errors.Join(err, server.Shutdown(ctx), mw.Shutdown(ctx))
 }

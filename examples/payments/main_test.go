@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"flag"
 	"io"
 	"mime/multipart"
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 // A server is the example, running as a process of its own.
 type server struct {
 	*testenv.Process
-	*demo
+	client *http.Client
 }
 
 func start(t *testing.T, flags ...string) server {
@@ -46,7 +47,32 @@ func start(t *testing.T, flags ...string) server {
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, addr)
 	}}
-	return server{p, &demo{url: "http://payments.test", client: http.Client{Transport: transport}}}
+	return server{p, &http.Client{Transport: transport}}
+}
+
+// A reply is a response, or the error that came instead.
+type reply struct {
+	status         int
+	replayed, body string
+}
+
+func (s server) send(ctx context.Context, method, path, key, body string) reply {
+	req, err := http.NewRequestWithContext(ctx, method, "http://payments.test"+path, strings.NewReader(body))
+	if err != nil {
+		return reply{body: err.Error()}
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Idempotency-Key", key)
+	resp, err := s.client.Do(req)
+	if err != nil {
+		return reply{body: err.Error()}
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return reply{body: err.Error()}
+	}
+	return reply{resp.StatusCode, resp.Header.Get("Idempotency-Replayed"), string(text)}
 }
 
 func (s server) pay(t *testing.T) reply {
@@ -54,9 +80,9 @@ func (s server) pay(t *testing.T) reply {
 }
 
 func (s server) charges(t *testing.T) int {
-	n := s.count(t.Context())
-	require.Empty(t, s.faults)
-	return n
+	var answer struct{ Charges int }
+	require.NoError(t, json.Unmarshal([]byte(s.send(t.Context(), http.MethodGet, "/charges", "", "").body), &answer))
+	return answer.Charges
 }
 
 func eachDB(t *testing.T, test func(t *testing.T, db string)) {
@@ -64,32 +90,18 @@ func eachDB(t *testing.T, test func(t *testing.T, db string)) {
 	t.Run("postgres", func(t *testing.T) { test(t, testdb.Postgres(t).DSN) })
 }
 
-func TestDemo(t *testing.T) {
-	check := func(t *testing.T, opts options) {
-		var out strings.Builder
-		opts.demo = true
-		require.NoError(t, run(t.Context(), opts, &out))
-		for _, want := range []string{"< 201 Created", "< Idempotency-Replayed: ", "< 422 ", "< 19 x 409 Conflict", "charges so far: 2\n"} {
-			assert.Contains(t, out.String(), want)
-		}
+func TestRetryAndMismatchOnEachStore(t *testing.T) {
+	check := func(t *testing.T, flags ...string) {
+		s := start(t, flags...)
+		first := s.pay(t)
+		require.Equal(t, http.StatusCreated, first.status, first.body)
+		assert.Equal(t, reply{first.status, "order-1", first.body}, s.pay(t))
+		assert.Equal(t, http.StatusUnprocessableEntity, s.send(t.Context(), http.MethodPost, "/payments", "order-1", `{"amount":5}`).status)
+		assert.Equal(t, 1, s.charges(t))
 	}
-	t.Run("memory", func(t *testing.T) { check(t, options{}) })
-	t.Run("redis", func(t *testing.T) { check(t, options{redisURL: "redis://" + testredis.Shared(t)}) })
-	eachDB(t, func(t *testing.T, db string) { check(t, options{db: db}) })
-}
-
-func TestDemoFailsWithoutTheMiddleware(t *testing.T) {
-	api := &api{ledger: new(tally), pause: func() {}}
-	mux := http.NewServeMux()
-	mux.HandleFunc("POST /payments", api.pay)
-	mux.HandleFunc("GET /charges", api.charges)
-	bare := httptest.NewServer(mux)
-	defer bare.Close()
-
-	err := (&demo{url: bare.URL, out: io.Discard}).run(t.Context())
-	for _, fault := range []string{"did not get a replay", "did not get 422", "did not get 409", "23 charges, not 2"} {
-		assert.ErrorContains(t, err, fault)
-	}
+	t.Run("memory", func(t *testing.T) { check(t) })
+	t.Run("redis", func(t *testing.T) { check(t, "-redis", "redis://"+testredis.Start(t).Addr()) })
+	eachDB(t, func(t *testing.T, db string) { check(t, "-db", db) })
 }
 
 func TestTwoCopiesOnOneRedisMakeOneCharge(t *testing.T) {
@@ -161,7 +173,7 @@ func TestBodies(t *testing.T) {
 	} {
 		r, w := httptest.NewRequest(http.MethodPost, "/payments", strings.NewReader(c.body)), httptest.NewRecorder()
 		r.Header.Set("Content-Type", c.contentType)
-		(&api{ledger: new(tally), pause: func() {}}).pay(w, r)
+		(&api{ledger: new(tally)}).pay(w, r)
 		assert.Contains(t, w.Body.String(), c.want, c.body)
 	}
 }
@@ -174,7 +186,7 @@ func TestCorrectedRequestKeepsItsKey(t *testing.T) {
 
 func TestBadFlags(t *testing.T) {
 	refuses := func(t *testing.T, opts options, want string) {
-		opts.demo = true // so that it ends even if it starts
+		opts.addr = "no port" // so that it ends even if the other flags pass
 		err := run(t.Context(), opts, io.Discard)
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter2")

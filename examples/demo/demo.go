@@ -3,13 +3,11 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -17,11 +15,10 @@ const burstSize = 20
 
 // A demo is a client of the API that prints what it sees, and checks it.
 type demo struct {
+	api    *api
 	url    string
+	client *http.Client
 	out    io.Writer
-	client http.Client
-	gate   sync.RWMutex // locked to keep a charge in flight
-	before int          // charges in the ledger at the start
 	faults []error
 }
 
@@ -31,49 +28,42 @@ type reply struct {
 	replayed, body string
 }
 
-func (d *demo) pause() {
-	d.gate.RLock()
-	defer d.gate.RUnlock()
-}
-
 func (d *demo) run(ctx context.Context) error {
-	defer d.client.CloseIdleConnections()
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	d.before = d.count(ctx)
 
 	const body, changed = `{"amount":1999,"currency":"usd"}`, `{"amount":2999,"currency":"usd"}`
 	key := rand.Text()
 	first := d.exchange(ctx, "1. A payment", key, body)
 	d.expect(first.status == http.StatusCreated && first.replayed == "", "the payment was not created")
-	d.expectCharges(ctx, 1)
+	d.expectCharges(1)
 
 	retry := d.exchange(ctx, "2. Its retry gets the same response", key, body)
 	d.expect(retry == reply{first.status, key, first.body}, "the retry did not get a replay")
-	d.expectCharges(ctx, 1)
+	d.expectCharges(1)
 
 	other := d.exchange(ctx, "3. Another amount under that key is refused", key, changed)
 	d.expect(other.status == http.StatusUnprocessableEntity, "the changed amount did not get 422")
-	d.expectCharges(ctx, 1)
+	d.expectCharges(1)
 
 	d.burst(ctx, rand.Text(), body)
-	d.expectCharges(ctx, 2)
+	d.expectCharges(2)
 	return errors.Join(d.faults...)
 }
 
 // burst keeps the charge of one request in flight until all its duplicates have been answered.
 func (d *demo) burst(ctx context.Context, key, body string) {
 	d.printRequest(fmt.Sprintf("4. A new payment, sent %d times at once, is charged once", burstSize), key, body)
-	d.gate.Lock()
+	d.api.gate.Lock()
 	replies := make(chan reply, burstSize)
 	for range burstSize {
-		go func() { replies <- d.send(ctx, http.MethodPost, "/payments", key, body) }()
+		go func() { replies <- d.send(ctx, key, body) }()
 	}
 	duplicates := map[reply]int{}
 	for range burstSize - 1 {
 		duplicates[<-replies]++
 	}
-	d.gate.Unlock()
+	d.api.gate.Unlock()
 	original := <-replies
 
 	for duplicate, n := range duplicates {
@@ -86,20 +76,18 @@ func (d *demo) burst(ctx context.Context, key, body string) {
 
 func (d *demo) exchange(ctx context.Context, title, key, body string) reply {
 	d.printRequest(title, key, body)
-	r := d.send(ctx, http.MethodPost, "/payments", key, body)
+	r := d.send(ctx, key, body)
 	d.printReply("", r)
 	return r
 }
 
-func (d *demo) send(ctx context.Context, method, path, key, body string) reply {
-	req, err := http.NewRequestWithContext(ctx, method, d.url+path, strings.NewReader(body))
+func (d *demo) send(ctx context.Context, key, body string) reply {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, d.url+"/payments", strings.NewReader(body))
 	if err != nil {
 		return reply{body: err.Error()}
 	}
-	if key != "" {
-		req.Header.Set("Content-Type", "application/json")
-		req.Header.Set("Idempotency-Key", key)
-	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Idempotency-Key", key)
 	resp, err := d.client.Do(req)
 	if err != nil {
 		return reply{body: err.Error()}
@@ -112,15 +100,8 @@ func (d *demo) send(ctx context.Context, method, path, key, body string) reply {
 	return reply{resp.StatusCode, resp.Header.Get("Idempotency-Replayed"), strings.TrimSpace(string(text))}
 }
 
-func (d *demo) count(ctx context.Context) int {
-	var answer struct{ Charges int }
-	r := d.send(ctx, http.MethodGet, "/charges", "", "")
-	d.expect(json.Unmarshal([]byte(r.body), &answer) == nil, "cannot count the charges: "+r.body)
-	return answer.Charges
-}
-
-func (d *demo) expectCharges(ctx context.Context, want int) {
-	got := d.count(ctx) - d.before
+func (d *demo) expectCharges(want int64) {
+	got := d.api.charges.Load()
 	fmt.Fprintln(d.out, "   charges so far:", got)
 	d.expect(got == want, fmt.Sprintf("there are %d charges, not %d", got, want))
 }
