@@ -53,7 +53,7 @@ linters:
         tests-and-examples:
           list-mode: strict
           files: ["$test", "**/examples/**/*.go", "**/internal/test/**/*.go", "!**/bench/**", "!**/compat/**",
-            "!**/examples/routers/**", "!**/examples/otel/**", "!**/contrib/**", "!**/examples/river/**"]
+            "!**/examples/routers/**", "!**/contrib/**", "!**/examples/river/**"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency

@@ -4,10 +4,10 @@ MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC) >/dev/null && echo -race)
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-full lint soak bench
+.PHONY: demo test test-full lint pin soak bench
 
 demo:
-	@go run ./examples/payments -demo
+	@go run ./examples/demo
 
 # Allocations are counted in a run of their own, since the race detector adds to them.
 test:
@@ -26,6 +26,11 @@ lint:
 		(cd $$module && go vet ./... && go mod tidy -diff && $(GOLANGCI_LINT) run ./...); done
 	@set -e; for target in windows/amd64 darwin/arm64 linux/386; do echo "build for $$target"; \
 		GOOS=$${target%/*} GOARCH=$${target#*/} go build . ./client ./sqlstore ./storetest ./webhook; done
+
+# A replace directive does not reach importers, so each adapter must require a commit of the root module that exists.
+pin:
+	@set -e; version=$$(TZ=UTC git show -s --abbrev=12 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h $$(git merge-base HEAD main)); \
+	for module in $(filter ./contrib/%,$(MODULES)); do go -C $$module mod edit -require $$(go list -m)@$$version; done
 
 soak:
 	IDEMPOTENCY_FULL=1 go test -v -count=1 -timeout 30m ./internal/test/soak

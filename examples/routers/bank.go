@@ -9,9 +9,9 @@ import (
 
 // A bank is the side effects behind every router.
 type bank interface {
-	// charge fails only if the payment is declined.
-	charge(ctx context.Context, amount int64) (id string, err error)
-	refund(ctx context.Context, id string)
+	// Charge fails only if the payment is declined.
+	Charge(ctx context.Context, amount int64) (id string, err error)
+	Refund(ctx context.Context, id string)
 }
 
 type order struct {
@@ -26,7 +26,7 @@ var errDeclined = errors.New("the amount must be between 1 and 100000")
 
 type loggingBank struct{}
 
-func (loggingBank) charge(ctx context.Context, amount int64) (string, error) {
+func (loggingBank) Charge(ctx context.Context, amount int64) (string, error) {
 	if amount < 1 || amount > 100_000 {
 		return "", errDeclined
 	}
@@ -34,6 +34,6 @@ func (loggingBank) charge(ctx context.Context, amount int64) (string, error) {
 	return "pay_" + rand.Text(), nil
 }
 
-func (loggingBank) refund(ctx context.Context, id string) {
+func (loggingBank) Refund(ctx context.Context, id string) {
 	slog.InfoContext(ctx, "refunded", "payment", id)
 }

@@ -55,7 +55,7 @@ func newBankHandler(b bank) (string, http.Handler) {
 	mux := http.NewServeMux()
 	mux.Handle(payProcedure, connect.NewUnaryHandlerSimple(payProcedure,
 		func(ctx context.Context, amount *wrapperspb.Int64Value) (*wrapperspb.StringValue, error) {
-			id, err := b.charge(ctx, amount.GetValue())
+			id, err := b.Charge(ctx, amount.GetValue())
 			if err != nil {
 				return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 			}
@@ -63,7 +63,7 @@ func newBankHandler(b bank) (string, http.Handler) {
 		}))
 	mux.Handle(refundProcedure, connect.NewUnaryHandlerSimple(refundProcedure,
 		func(ctx context.Context, id *wrapperspb.StringValue) (*emptypb.Empty, error) {
-			b.refund(ctx, id.GetValue())
+			b.Refund(ctx, id.GetValue())
 			return new(emptypb.Empty), nil
 		}))
 	return "/bank.v1.Bank/", mux

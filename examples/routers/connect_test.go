@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log/slog"
 	"net/http"
 	"testing"
 
@@ -9,6 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/routertest"
 )
 
 // A caller is a real connect-go client.
@@ -22,7 +26,7 @@ type caller struct {
 func call[Res, Req any](c caller, procedure string, message *Req) (*connect.Response[Res], error) {
 	req := connect.NewRequest(message)
 	req.Header().Set("Authorization", "Bearer "+c.user+"-token")
-	req.Header().Set("Idempotency-Key", key)
+	req.Header().Set("Idempotency-Key", routertest.Key)
 	return connect.NewClient[Req, Res](c.client, c.url+procedure, c.protocol...).CallUnary(c.t.Context(), req)
 }
 
@@ -30,12 +34,15 @@ func (c caller) pay(amount int64) (*connect.Response[wrapperspb.StringValue], er
 	return call[wrapperspb.StringValue](c, payProcedure, wrapperspb.Int64(amount))
 }
 
-func eachProtocol(t *testing.T, test func(*testing.T, caller, *spyBank)) {
+func eachProtocol(t *testing.T, test func(*testing.T, caller, *routertest.Bank)) {
 	for name, protocol := range map[string][]connect.ClientOption{
 		"connect": nil, "connect+json": {connect.WithProtoJSON()}, "grpc": {connect.WithGRPC()}, "grpc-web": {connect.WithGRPCWeb()},
 	} {
 		t.Run(name, func(t *testing.T) {
-			url, b := serveRouter(t, "connect")
+			b := new(routertest.Bank)
+			handler, err := newConnect(idempotency.Config{UserID: accountID, Logger: slog.New(slog.DiscardHandler)}, b)
+			require.NoError(t, err)
+			url := routertest.Serve(t, handler)
 			transport := &http.Transport{Protocols: new(http.Protocols), DisableKeepAlives: true}
 			transport.Protocols.SetUnencryptedHTTP2(name == "grpc")
 			transport.Protocols.SetHTTP1(name != "grpc")
@@ -45,13 +52,13 @@ func eachProtocol(t *testing.T, test func(*testing.T, caller, *spyBank)) {
 }
 
 func TestConnectReplayAndMismatch(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, c caller, b *spyBank) {
+	eachProtocol(t, func(t *testing.T, c caller, b *routertest.Bank) {
 		first, err := c.pay(1999)
 		require.NoError(t, err)
 		retry, err := c.pay(1999)
 		require.NoError(t, err)
 		assert.Equal(t, first.Msg.GetValue(), retry.Msg.GetValue())
-		assert.Equal(t, key, retry.Header().Get("Idempotency-Replayed"))
+		assert.Equal(t, routertest.Key, retry.Header().Get("Idempotency-Replayed"))
 
 		_, err = c.pay(5)
 		var refusal *connect.Error
@@ -62,39 +69,39 @@ func TestConnectReplayAndMismatch(t *testing.T) {
 		c.user = "nobody"
 		_, err = c.pay(1999)
 		assert.Equal(t, connect.CodeUnauthenticated, connect.CodeOf(err))
-		require.Len(t, b.runs(), 1)
-		assert.Equal(t, "user:alice", b.runs()[0].Scope)
+		require.Len(t, b.Runs(), 1)
+		assert.Equal(t, "user:alice", b.Runs()[0].Scope)
 	})
 }
 
 func TestConnectHandlerError(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, c caller, b *spyBank) {
+	eachProtocol(t, func(t *testing.T, c caller, b *routertest.Bank) {
 		for range 2 {
 			_, err := c.pay(999999)
-			assert.EqualError(t, err, "failed_precondition: "+errDeclined.Error())
+			assert.EqualError(t, err, "failed_precondition: "+routertest.ErrDeclined.Error())
 		}
-		assert.Len(t, b.runs(), 1)
+		assert.Len(t, b.Runs(), 1)
 	})
 }
 
 func TestConnectPanic(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, c caller, b *spyBank) {
-		_, err := c.pay(cursed)
+	eachProtocol(t, func(t *testing.T, c caller, b *routertest.Bank) {
+		_, err := c.pay(routertest.Cursed)
 		require.Error(t, err)
-		_, err = c.pay(cursed)
+		_, err = c.pay(routertest.Cursed)
 		require.NoError(t, err)
-		require.Len(t, b.runs(), 2)
-		assert.True(t, b.runs()[1].Recovered)
+		require.Len(t, b.Runs(), 2)
+		assert.True(t, b.Runs()[1].Recovered)
 	})
 }
 
 func TestConnectEmptyResponse(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, c caller, b *spyBank) {
-		for _, replayed := range []string{"", key} {
+	eachProtocol(t, func(t *testing.T, c caller, b *routertest.Bank) {
+		for _, replayed := range []string{"", routertest.Key} {
 			resp, err := call[emptypb.Empty](c, refundProcedure, wrapperspb.String("pay_1"))
 			require.NoError(t, err)
 			assert.Equal(t, replayed, resp.Header().Get("Idempotency-Replayed"))
 		}
-		assert.Equal(t, []string{"pay_1"}, b.refunds())
+		assert.Equal(t, []string{"pay_1"}, b.Refunds())
 	})
 }

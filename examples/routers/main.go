@@ -1,6 +1,6 @@
-// Routers serves one payments API on each of five routers, with authentication before the middleware.
+// Routers serves one payments API on chi or connect-go, with authentication before the middleware.
 //
-//	go run -C examples/routers . -router gin
+//	go run -C examples/routers . -router connect
 package main
 
 import (
@@ -13,16 +13,13 @@ import (
 )
 
 var routers = map[string]func(idempotency.Config, bank) (http.Handler, error){
-	"servemux": newServeMux,
-	"chi":      newChi,
-	"gin":      newGin,
-	"echo":     newEcho,
-	"connect":  newConnect,
+	"chi":     newChi,
+	"connect": newConnect,
 }
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "address to listen on")
-	name := flag.String("router", "servemux", "servemux, chi, gin, echo or connect")
+	name := flag.String("router", "chi", "chi or connect")
 	flag.Parse()
 
 	newRouter, ok := routers[*name]

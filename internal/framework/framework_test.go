@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// These have the shape of the frameworks' writers. examples/routers tests the real ones.
+// These have the shape of the frameworks' writers. The adapters in contrib test the real ones.
 type (
 	ginWriter struct {
 		http.ResponseWriter

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path"
@@ -27,6 +28,7 @@ func TestInstall(t *testing.T) {
 	t.Run("from a clone", func(t *testing.T) { t.Parallel(); fromAClone(m.newUser(t)) })
 	t.Run("from a git URL", func(t *testing.T) { t.Parallel(); fromAGitURL(m.newUser(t)) })
 	t.Run("from a module zip", func(t *testing.T) { t.Parallel(); fromAZip(m.newUser(t)) })
+	t.Run("adapters", func(t *testing.T) { t.Parallel(); eachAdapter(t, m) })
 }
 
 func fromAClone(u *user) {
@@ -38,8 +40,7 @@ func fromAClone(u *user) {
 }
 
 func fromAGitURL(u *user) {
-	u.env = append(u.env, "GONOPROXY="+module, "GIT_CONFIG_COUNT=1",
-		"GIT_CONFIG_KEY_0=url."+fileURL(u.repo)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+	u.useGitURL()
 	u.run("go", "get", module+"@main")
 	u.runApp()
 }
@@ -77,7 +78,7 @@ func newMachine(t *testing.T) machine {
 	checkout, err := filepath.Abs("../../..")
 	require.NoError(t, err)
 	m := machine{repo: t.TempDir(), downloads: fileURL(filepath.Join(goTool(t, "env", "GOMODCACHE"), "cache", "download"))}
-	m.compiled = strings.Split(goTool(t, "list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}={{.Dir}}{{end}}{{end}}", module), "\n")
+	m.compiled = dependencies(t, checkout)
 	// In a git hook, the GIT_ settings name the real repository.
 	m.env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "GIT_") })
 	m.env = append(m.env, "GOENV=off", "GOCACHE="+goTool(t, "env", "GOCACHE"), "GOMODCACHE="+t.TempDir(), "GOPROXY="+m.downloads,
@@ -87,9 +88,10 @@ func newMachine(t *testing.T) machine {
 
 	u := &user{m, t, m.repo}
 	u.run("git", "init", "--bare", "--initial-branch", "main")
+	_, _ = u.try("git", "fetch", checkout, "HEAD:main") // the history, where there is one, for the commit that the adapters require
 	u.run("git", "--git-dir", m.repo, "--work-tree", checkout, "add", "--all")
 	u.run("git", "--git-dir", m.repo, "--work-tree", checkout,
-		"-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "--message", "Snapshot")
+		"-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "--allow-empty", "--message", "Snapshot")
 	return m
 }
 
@@ -108,29 +110,57 @@ func (m machine) newUser(t *testing.T) *user {
 	return u
 }
 
+// useGitURL has git fetch the module's address from the machine's repository.
+func (u *user) useGitURL() {
+	u.env = append(u.env, "GONOPROXY="+module, "GIT_CONFIG_COUNT=1",
+		"GIT_CONFIG_KEY_0=url."+fileURL(u.repo)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+}
+
 func (u *user) runApp() {
+	u.checkImports()
+	assert.Equal(u.t, "charge 1\ncharge 1\n", u.compile("run", "."))
+}
+
+func (u *user) checkImports() {
 	built := u.run("go", "list", "-deps", "./...") // it fails unless go.mod and go.sum are complete
 	for _, ours := range []string{"testify", "miniredis", "pgx", "modernc.org"} {
 		assert.NotContains(u.t, built, ours, "what our tests use must not reach a user's program")
 	}
+}
 
+// compile runs go build or go run.
+func (u *user) compile(verb, pkg string) (stdout string) {
 	// Compiling go-redis anew takes most of a minute. In its usual folder, and with this test's flags, it is in the build cache.
 	edit := []string{"mod", "edit"}
 	for _, dependency := range u.compiled {
 		edit = append(edit, "-replace", dependency)
 	}
 	u.run("go", edit...)
-	assert.Equal(u.t, "charge 1\ncharge 1\n", u.run("go", "run", raceFlag(), "-gcflags", module+"/...=-N -l -dwarf=false", "."))
+	return u.run("go", verb, raceFlag(), "-gcflags", module+"/...=-N -l -dwarf=false", pkg)
 }
 
 func (u *user) run(program string, args ...string) (stdout string) {
 	u.t.Helper()
+	stdout, err := u.try(program, args...)
+	require.NoError(u.t, err)
+	return stdout
+}
+
+func (u *user) try(program string, args ...string) (stdout string, err error) {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(u.t.Context(), program, args...)
 	cmd.Dir, cmd.Env, cmd.Stderr = u.dir, u.env, &stderr
 	out, err := cmd.Output()
-	require.NoError(u.t, err, "%s\n%s", cmd, &stderr)
-	return string(out)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+	}
+	return string(out), nil
+}
+
+// dependencies returns the other modules that the package in dir imports, as module=folder in the real module cache.
+func dependencies(t *testing.T, dir string) []string {
+	const format = "{{with .Module}}{{if not (or .Main .Replace)}}{{.Path}}={{.Dir}}{{end}}{{end}}"
+	return slices.Compact(strings.Split(goTool(t, "list", "-C", dir, "-deps", "-f", format), "\n"))
 }
 
 // goTool runs go in the checkout, with the real settings.

@@ -1,4 +1,4 @@
-package main
+package otelidem
 
 import (
 	"context"
@@ -7,11 +7,17 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
@@ -24,12 +30,36 @@ type watched struct {
 	spans *tracetest.SpanRecorder
 }
 
-func start(t *testing.T, cfg idempotency.Config, pay http.HandlerFunc) watched {
-	spans := tracetest.NewSpanRecorder()
-	cfg.UserID = func(*http.Request) (string, bool) { return "secret-user", true }
-	handler, err := newServer(cfg, sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test"), pay)
+func pay(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }
+
+func newProvider(t *testing.T) (provider *sdkmetric.MeterProvider, metrics http.Handler) {
+	registry := prometheus.NewRegistry()
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo())
 	require.NoError(t, err)
-	server := httptest.NewServer(handler)
+	return sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter)), promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+func start(t *testing.T, cfg idempotency.Config, pay http.HandlerFunc) watched {
+	provider, metrics := newProvider(t)
+	cfg.Observe = New(provider).Observe
+	return serve(t, cfg, pay, metrics)
+}
+
+func serve(t *testing.T, cfg idempotency.Config, pay http.HandlerFunc, metrics http.Handler) watched {
+	cfg.UserID = func(*http.Request) (string, bool) { return "secret-user", true }
+	mw, err := idempotency.New(cfg)
+	require.NoError(t, err)
+	spans := tracetest.NewSpanRecorder()
+	tracer := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test")
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics)
+	mux.HandleFunc("POST /payments", func(w http.ResponseWriter, r *http.Request) {
+		ctx, span := tracer.Start(r.Context(), r.Pattern)
+		defer span.End()
+		mw.Handler(pay).ServeHTTP(w, r.WithContext(ctx))
+	})
+	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	return watched{t, server.URL, spans}
 }
@@ -107,4 +137,27 @@ func TestStoreOutageIsAFault(t *testing.T) {
 	w := start(t, idempotency.Config{Store: downStore{idempotency.NewMemoryStore()}}, pay)
 	w.pay("tea")
 	w.assertScraped(`idempotency_requests_total{code="idempotency_store_unavailable",outcome="refused"} 1`, `idempotency_faults_total 1`)
+}
+
+func TestCountersBeginAtZero(t *testing.T) {
+	start(t, idempotency.Config{}, pay).assertScraped(`idempotency_faults_total 0`, `idempotency_doubts_total 0`)
+}
+
+// The global provider can be set only once in a process.
+var global struct {
+	sync.Once
+	observer *Observer
+	metrics  http.Handler
+}
+
+func TestGlobalProviderThatIsSetLater(t *testing.T) {
+	global.Do(func() {
+		global.observer = New(nil)
+		provider, metrics := newProvider(t)
+		otel.SetMeterProvider(provider)
+		global.metrics = metrics
+	})
+	w := serve(t, idempotency.Config{Observe: global.observer.Observe}, pay, global.metrics)
+	w.pay("tea")
+	w.assertScraped(`idempotency_faults_total 0`, `idempotency_doubts_total 0`)
 }

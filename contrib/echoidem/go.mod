@@ -1,0 +1,21 @@
+module github.com/idempotency/idempotency/contrib/echoidem
+
+go 1.26.0
+
+replace github.com/idempotency/idempotency => ../..
+
+require (
+	github.com/labstack/echo/v5 v5.4.7
+	github.com/idempotency/idempotency v0.0.0-20261226095008-8101a887ac15
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/bsm/redislock v0.10.0 // indirect
+	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/redis/go-redis/v9 v9.24.1 // indirect
+	go.uber.org/atomic v1.12.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+	golang.org/x/time v0.15.0 // indirect
+)

@@ -1,0 +1,45 @@
+rule_files: [../alerts.yml]
+tests:
+  - name: one doubt fires, and then clears
+    interval: 1m
+    input_series:
+      - {series: 'idempotency_doubts_total{job="shop",instance="a"}', values: 0+0x4 1+0x20}
+      - {series: 'idempotency_doubts_total{job="shop",instance="b"}', values: 0+0x25}
+    alert_rule_test:
+      - {alertname: IdempotencyInDoubt, eval_time: 4m}
+      - alertname: IdempotencyInDoubt
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: page}
+            exp_annotations: {summary: "An operation may have taken effect without a record, or twice."}
+      - {alertname: IdempotencyInDoubt, eval_time: 16m}
+
+  - name: one fault fires, and a restart does not
+    interval: 1m
+    input_series:
+      - {series: 'idempotency_faults_total{job="shop"}', values: 0+0x4 1+0x9 0+0x10}
+    alert_rule_test:
+      - {alertname: IdempotencyFaults, eval_time: 4m}
+      - alertname: IdempotencyFaults
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: page}
+            exp_annotations: {summary: "Requests are being refused through the server's fault."}
+      - {alertname: IdempotencyFaults, eval_time: 16m}
+
+  - name: a store that stays slow for 5% of requests fires, and for 0.5% does not
+    interval: 1m
+    input_series:
+      - {series: 'idempotency_store_duration_seconds_bucket{job="slow",le="0.5"}', values: 0+950x15}
+      - {series: 'idempotency_store_duration_seconds_bucket{job="slow",le="1"}', values: 0+1000x15}
+      - {series: 'idempotency_store_duration_seconds_bucket{job="slow",le="+Inf"}', values: 0+1000x15}
+      - {series: 'idempotency_store_duration_seconds_bucket{job="quick",le="0.5"}', values: 0+995x15}
+      - {series: 'idempotency_store_duration_seconds_bucket{job="quick",le="1"}', values: 0+1000x15}
+      - {series: 'idempotency_store_duration_seconds_bucket{job="quick",le="+Inf"}', values: 0+1000x15}
+    alert_rule_test:
+      - {alertname: IdempotencyStoreSlow, eval_time: 3m}
+      - alertname: IdempotencyStoreSlow
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: slow, severity: warning}
+            exp_annotations: {summary: "One request in a hundred spends over half a second in the store."}
