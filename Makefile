@@ -6,8 +6,9 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 
 .PHONY: demo test test-full lint pin soak bench
 
+# These settings halve the first compilation, which is nearly all of the demo's time.
 demo:
-	@go run ./examples/demo
+	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/demo
 
 # Allocations are counted in a run of their own, since the race detector adds to them.
 test:
