@@ -17,7 +17,9 @@ import (
 //     unless it takes over an entry that has a label already.
 //   - Acquire returns [ErrInvalidRecord] instead of letting a claim without a Label take over an entry with a step's note.
 //   - Complete deletes the label and the notes, or keeps them, as the claim's Retain says.
-//   - Forget returns [ErrHasSteps] instead of deleting an entry with a step's note, unless the lease is live.
+//   - Forget returns [ErrHasSteps] instead of deleting an entry with a step's note, completed or not, unless the lease is live.
+//   - An entry that Complete or Abandon makes because the old one is gone has no notes, and is not Resumable.
+//     It may have the claim's Label.
 //
 // Each method is one atomic step and returns by its context's deadline, as those of Store do. A store that lacks
 // something, such as a migration or a permission, goes on as a plain Store, and its methods here return an error that
@@ -40,6 +42,7 @@ type Notebook interface {
 	//
 	// Only ID and Version need be set. There is no order, and an entry may come twice. The store reads in pages,
 	// and holds nothing that blocks other calls while it yields. An error ends the sequence.
+	// An entry that cannot be read is yielded or left out, but is no error, since that would hide the others.
 	Unfinished(ctx context.Context, resumable bool) iter.Seq2[Entry, error]
 }
 
@@ -49,6 +52,7 @@ type Note struct {
 	Value []byte // never empty
 	// Step marks the note of a step. To ignore one would repeat that step, so while
 	// the entry is not completed, a release that knows nothing of notes must refuse it.
+	// All notes of one name have the same Step.
 	Step bool
 	// Written is when the note was last stored, on the store's clock. The store sets it.
 	Written time.Time
@@ -73,10 +77,11 @@ type Entry struct {
 	Notes  []Note // in any order
 	Listed bool   // it was completed with RetainAndList
 	// Version is opaque. It changes with each takeover, completion, note and amendment, and not by itself.
+	// An abandoned entry never has the Version of an earlier entry with its ID.
 	Version string
 
 	Now      time.Time // when the entry was read
-	LeaseEnd time.Time // if it is abandoned, when its lease ended or it was given up, whichever is later
+	LeaseEnd time.Time // if it is abandoned, since when: the end of its lease, or the last Abandon, Release or Amend
 	Expires  time.Time
 }
 

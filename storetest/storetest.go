@@ -4,7 +4,9 @@
 //		storetest.Run(t, func(t *testing.T) idempotency.Store { return mystore.New(openDatabase(t)) })
 //	}
 //
-// The checks use the store's real clock and take about two seconds. A slow machine
+// If the store is a [store.Notebook], or has one behind a method Unwrap, that contract is checked too.
+//
+// The checks use the store's real clock and take a few seconds. A slow machine
 // makes them take longer, but does not make them fail.
 package storetest
 
@@ -51,6 +53,9 @@ type promise struct {
 
 // Run checks each promise of [idempotency.Store] in a subtest of its own, one after another.
 // A failure quotes the promise that broke. Run logs the promises that it lacks an option for.
+//
+// The promises of a Notebook are under the subtest Notebook, and share one store. If that store
+// is no Notebook, or answers [errors.ErrUnsupported], Run logs that they were not checked.
 func Run(t *testing.T, factory Factory, opts ...Option) {
 	t.Helper()
 	var o options
@@ -74,15 +79,12 @@ func Run(t *testing.T, factory Factory, opts ...Option) {
 	optional(deadlines, o.stalled, o.stalled != nil, "WithStalled")
 	optional(fullness, o.small, o.small != nil, "WithSmall")
 	optional(damaged(o.damage), factory, o.damage != nil, "WithDamage")
+	t.Run("Notebook", func(t *testing.T) { runNotebook(t, factory, o) })
 }
 
 func (p promise) run(t *testing.T, factory Factory) {
 	t.Helper()
 	t.Run(p.name, func(t *testing.T) {
-		store := factory(t)
-		if store == nil {
-			t.Fatal("the factory returned no store")
-		}
-		p.check(&trial{t: t, store: store, promise: p.text})
+		p.check(newTrial(t, factory, p.text))
 	})
 }

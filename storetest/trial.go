@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/store"
 )
 
 const (
@@ -62,15 +63,27 @@ func (c claim) mismatched() claim {
 	return d
 }
 
-func (c claim) takingOver() claim             { c.TakeOver = true; return c }
-func (c claim) leased(d time.Duration) claim  { c.LockTTL = d; return c }
-func (c claim) keptFor(d time.Duration) claim { c.CacheDuration = d; return c }
+func (c claim) takingOver() claim                 { c.TakeOver = true; return c }
+func (c claim) leased(d time.Duration) claim      { c.LockTTL = d; return c }
+func (c claim) keptFor(d time.Duration) claim     { c.CacheDuration = d; return c }
+func (c claim) labelled(label string) claim       { c.Label = label; return c }
+func (c claim) resumable() claim                  { c.Resumable = true; return c }
+func (c claim) retaining(r store.Retention) claim { c.Retain = r; return c }
 
 // A trial checks one promise on one store. Only the methods that return an error may be called off the test's goroutine.
 type trial struct {
 	t       *testing.T
 	store   idempotency.Store
 	promise string
+}
+
+func newTrial(t *testing.T, factory Factory, promise string) *trial {
+	t.Helper()
+	s := factory(t)
+	if s == nil {
+		t.Fatal("the factory returned no store")
+	}
+	return &trial{t: t, store: s, promise: promise}
 }
 
 func (x *trial) broken(format string, args ...any) {

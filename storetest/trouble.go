@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/store"
 )
 
 var deadlines = promise{"Deadlines", "each method returns by its context's deadline, with an error that claims nothing about the entry", func(x *trial) {
@@ -24,17 +25,23 @@ var deadlines = promise{"Deadlines", "each method returns by its context's deadl
 		{"Abandon", func(ctx context.Context) error { return x.store.Abandon(ctx, c) }},
 		{"Forget", func(ctx context.Context) error { return x.store.Forget(ctx, c.ID) }},
 	} {
-		err := x.stall(method.name, method.call)
-		for _, wrong := range []error{
-			nil, idempotency.ErrLockLost, idempotency.ErrNotFound, idempotency.ErrInProgress, idempotency.ErrStoreFull,
-			idempotency.ErrResponseTooLarge, idempotency.ErrCorruptRecord, idempotency.ErrInvalidRecord,
-		} {
-			if errors.Is(err, wrong) {
-				x.broken("%s returned %v, although the store is stalled", method.name, err)
-			}
-		}
+		x.givesUp(method.name, method.call)
 	}
 }}
+
+// givesUp checks a call to a stalled store. It must not return one of the contract's errors, nor one of also.
+func (x *trial) givesUp(method string, call func(context.Context) error, also ...error) {
+	x.t.Helper()
+	err := x.stall(method, call)
+	for _, wrong := range append(also,
+		nil, store.ErrLockLost, store.ErrNotFound, store.ErrInProgress, store.ErrStoreFull, store.ErrResponseTooLarge,
+		store.ErrCorruptRecord, store.ErrInvalidRecord, store.ErrChanged, store.ErrHasSteps,
+	) {
+		if errors.Is(err, wrong) {
+			x.broken("%s returned %v, although the store is stalled", method, err)
+		}
+	}
+}
 
 // stall returns the error of a call that must give up. It has three tries, in case the machine is what stalls.
 func (x *trial) stall(method string, call func(context.Context) error) error {
