@@ -86,7 +86,10 @@ func (s Server) pay(tb testing.TB, key string, ending Ending, body string) Reply
 // Hang sends Pay's request, and returns once the handler is running. It runs until the server is killed.
 func (s Server) Hang(tb testing.TB, key string) {
 	tb.Helper()
-	go s.Pay(tb, key, hang)
+	go func() {
+		s.Pay(tb, key, hang)
+		s.Kill() // if the request was refused, this fails the test at once
+	}()
 	s.Line(tb)
 }
 
