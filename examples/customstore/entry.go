@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/store"
 )
 
 // An Entry is one row of a [Table]. The zero Entry stands for no row.
@@ -14,6 +15,14 @@ type Entry struct {
 	Response          []byte
 	LeaseEnd, Expires time.Time
 	Unreadable        bool // set by a Table that finds a row and cannot decode it
+	Page              Page // only notebook.go uses it
+}
+
+// A Page is the part of an [Entry] that steps need. A Table can keep it in one column.
+type Page struct {
+	Label, Version    string
+	Resumable, Listed bool
+	Notes             []store.Note
 }
 
 func locked(c idempotency.Claim, state idempotency.State, now time.Time) *Entry {

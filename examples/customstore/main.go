@@ -1,5 +1,6 @@
 // Command customstore sends a payment, its retry and a changed amount through the middleware,
 // on a store of its own. To use another database, keep store.go and entry.go, and write a [Table].
+// Keep notebook.go too if you need steps or package admin.
 package main
 
 import (

@@ -10,7 +10,17 @@ import (
 
 func TestStore(t *testing.T) {
 	table := newMapTable()
-	storetest.Run(t, func(*testing.T) idempotency.Store { return Store{Table: table} },
+	check(t, table, Store{Table: table})
+}
+
+func TestNotebook(t *testing.T) {
+	table := newMapTable()
+	check(t, table, Notebook{Table: table})
+}
+
+func check(t *testing.T, table *mapTable, store idempotency.Store) {
+	t.Parallel()
+	storetest.Run(t, func(*testing.T) idempotency.Store { return store },
 		storetest.WithDamage(func(_ *testing.T, _ idempotency.Store, id string) {
 			table.mu.Lock()
 			defer table.mu.Unlock()

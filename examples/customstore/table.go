@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/idempotency/idempotency"
 )
 
 // A Table is all that a [Store] needs from a database, and the part to write for yours.
@@ -39,4 +42,17 @@ func (t *mapTable) Update(_ context.Context, id string, change Change) error {
 		t.entries[id] = *write
 	}
 	return nil
+}
+
+// OpenIDs is only for notebook.go. A real table would answer from an index.
+func (t *mapTable) OpenIDs(_ context.Context, after string, limit int) (ids []string, _ error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, e := range t.entries {
+		if id > after && (e.State != idempotency.StateCompleted || e.Page.Listed) {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids[:min(limit, len(ids))], nil
 }
