@@ -1,6 +1,7 @@
 package idempotency_test
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/testmodel"
+	"github.com/idempotency/idempotency/store"
 	"github.com/idempotency/idempotency/storetest"
 )
 
@@ -74,6 +77,55 @@ func TestMemoryStoreWhenFull(t *testing.T) {
 		time.Sleep(time.Nanosecond)
 		require.GreaterOrEqual(t, memoryFill(t, store, 1000, 1024), room, "expired entries make room at once")
 	})
+}
+
+func TestMemoryStoreCountsLabelsAndNotes(t *testing.T) {
+	t.Parallel()
+	const limit = 64 << 10
+	ctx, s := t.Context(), idempotency.NewMemoryStore(idempotency.WithMaxBytes(limit))
+	admits := func(labelSize int) bool {
+		c := memoryClaim(1)
+		c.Label = strings.Repeat("l", labelSize)
+		if _, err := s.Acquire(ctx, c); err != nil {
+			require.ErrorIs(t, err, idempotency.ErrStoreFull)
+			return false
+		}
+		require.NoError(t, s.Release(ctx, c))
+		return true
+	}
+	running := memoryClaim(0)
+	running.Label = strings.Repeat("l", limit/2)
+	annotate := func(name string, size int) error {
+		return s.Annotate(ctx, running, store.Note{Name: name, Value: make([]byte, size), Step: true})
+	}
+	require.False(t, admits(limit), "the new label counts")
+	_, err := s.Acquire(ctx, running)
+	require.NoError(t, err)
+	require.False(t, admits(limit/2), "a stored label counts")
+
+	require.NoError(t, annotate("a", limit/2))
+	require.False(t, admits(0), "a note counts")
+	require.NoError(t, annotate("a", 1))
+	require.True(t, admits(limit/4), "a note that was replaced does not")
+
+	require.NoError(t, annotate("a", limit))
+	require.NoError(t, annotate("b", limit), "a run under way goes on in a full store")
+	require.ErrorIs(t, annotate("c", limit+1), idempotency.ErrResponseTooLarge)
+	require.NoError(t, s.Complete(ctx, running, []byte("done")))
+	require.True(t, admits(3*limit/4), "a completed entry gives back what it does not retain")
+}
+
+func TestMemoryStoreAllocatesNothingForALabel(t *testing.T) {
+	ctx, s, response := t.Context(), idempotency.NewMemoryStore(), []byte("done")
+	c := memoryClaim(0)
+	c.Label, c.Resumable = "POST /payments", true
+	var failed error
+	allocations := testing.AllocsPerRun(100, func() {
+		_, err := s.Acquire(ctx, c)
+		failed = cmp.Or(failed, err, s.Complete(ctx, c, response), s.Forget(ctx, c.ID))
+	})
+	require.NoError(t, failed)
+	require.LessOrEqual(t, allocations, 2.0, "one for the entry, and one for its lock")
 }
 
 func TestMemoryStoreMustBeUsable(t *testing.T) {

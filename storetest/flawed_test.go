@@ -15,6 +15,8 @@ type flawedStore struct {
 	flaw    string
 	limit   int  // of entries; 0 is none
 	stalled bool // every call waits for its context
+	// beforeWrite, if set, may change or refuse what a method is about to store.
+	beforeWrite func(method string, c idempotency.Claim, before entry, e *entry) error
 
 	mu      sync.Mutex
 	entries map[string]entry
@@ -28,12 +30,13 @@ type entry struct {
 	response          []byte
 	leaseEnd, expires time.Time
 	damaged           bool
+	page              page // of a flawedNotebook
 }
 
 func (s *flawedStore) has(flaw string) bool { return s.flaw == flaw }
 
 // change calls f on a copy of the entry, and stores the copy. A zero entry is none.
-func (s *flawedStore) change(ctx context.Context, method, id string, f func(e *entry, gone bool) error) error {
+func (s *flawedStore) change(ctx context.Context, method string, c idempotency.Claim, f func(e *entry, gone bool) error) error {
 	if s.stalled {
 		if s.has(method + " ignores its deadline") {
 			time.Sleep(time.Minute)
@@ -43,6 +46,7 @@ func (s *flawedStore) change(ctx context.Context, method, id string, f func(e *e
 		}
 		return ctx.Err()
 	}
+	id := c.ID
 	if s.has("IDs are cut short") {
 		id = id[:30]
 	}
@@ -62,6 +66,11 @@ func (s *flawedStore) change(ctx context.Context, method, id string, f func(e *e
 		s.mu.Lock()
 	}
 	err := f(&e, e.state == 0)
+	if s.beforeWrite != nil && e.expires != before.expires {
+		if err := s.beforeWrite(method, c, before, &e); err != nil {
+			return err
+		}
+	}
 	if e.state == 0 && before.state != 0 {
 		delete(s.entries, id)
 	} else if e.expires != before.expires {
@@ -100,7 +109,7 @@ func (s *flawedStore) put(e *entry, c idempotency.Claim, state idempotency.State
 }
 
 func (s *flawedStore) Acquire(ctx context.Context, c idempotency.Claim) (found idempotency.Record, err error) {
-	err = s.change(ctx, "Acquire", c.ID, func(e *entry, gone bool) error {
+	err = s.change(ctx, "Acquire", c, func(e *entry, gone bool) error {
 		found = idempotency.Record{State: idempotency.StateAbandoned, Fingerprint: e.fingerprint, Response: e.response}
 		if s.has("the claim's fingerprint is echoed") {
 			found.Fingerprint = c.Fingerprint
@@ -149,7 +158,7 @@ func (s *flawedStore) makeRoom(e *entry) error {
 }
 
 func (s *flawedStore) Renew(ctx context.Context, c idempotency.Claim) error {
-	return s.change(ctx, "Renew", c.ID, func(e *entry, gone bool) error {
+	return s.change(ctx, "Renew", c, func(e *entry, gone bool) error {
 		switch expires := e.expires; {
 		case gone && s.has("Renew makes an entry"):
 			s.put(e, c, idempotency.StateAcquired)
@@ -167,7 +176,7 @@ func (s *flawedStore) Renew(ctx context.Context, c idempotency.Claim) error {
 }
 
 func (s *flawedStore) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
-	return s.change(ctx, "Complete", c.ID, func(e *entry, gone bool) error {
+	return s.change(ctx, "Complete", c, func(e *entry, gone bool) error {
 		again := e.state == idempotency.StateCompleted && bytes.Equal(e.response, response)
 		switch {
 		case s.has("64 bytes are too large") && len(response) >= 64:
@@ -187,7 +196,7 @@ func (s *flawedStore) Complete(ctx context.Context, c idempotency.Claim, respons
 }
 
 func (s *flawedStore) Release(ctx context.Context, c idempotency.Claim) error {
-	return s.change(ctx, "Release", c.ID, func(e *entry, _ bool) error {
+	return s.change(ctx, "Release", c, func(e *entry, _ bool) error {
 		switch {
 		case !s.holds("Release", c, e):
 		case e.state == idempotency.StateRecovered && !s.has("Release forgets a crash"):
@@ -200,7 +209,7 @@ func (s *flawedStore) Release(ctx context.Context, c idempotency.Claim) error {
 }
 
 func (s *flawedStore) Abandon(ctx context.Context, c idempotency.Claim) error {
-	return s.change(ctx, "Abandon", c.ID, func(e *entry, gone bool) error {
+	return s.change(ctx, "Abandon", c, func(e *entry, gone bool) error {
 		if gone && !s.has("Abandon needs an entry") || s.holds("Abandon", c, e) {
 			s.put(e, c, idempotency.StateAbandoned)
 		}
@@ -209,7 +218,7 @@ func (s *flawedStore) Abandon(ctx context.Context, c idempotency.Claim) error {
 }
 
 func (s *flawedStore) Forget(ctx context.Context, id string) error {
-	return s.change(ctx, "Forget", id, func(e *entry, gone bool) error {
+	return s.change(ctx, "Forget", idempotency.Claim{ID: id}, func(e *entry, gone bool) error {
 		switch {
 		case gone:
 			return idempotency.ErrNotFound

@@ -3,11 +3,11 @@ package storetest_test
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/storetest"
@@ -26,12 +26,13 @@ func TestStore(t *testing.T) {
 	storetest.Run(t, factory(0, false),
 		storetest.WithSmall(factory(20, false)),
 		storetest.WithStalled(factory(0, true)),
-		storetest.WithDamage(func(_ *testing.T, store idempotency.Store, id string) {
-			entries := store.(*flawedStore).entries
-			e := entries[id]
-			e.damaged = true
-			entries[id] = e
-		}))
+		storetest.WithDamage(func(_ *testing.T, store idempotency.Store, id string) { damage(store.(*flawedStore), id) }))
+}
+
+func damage(s *flawedStore, id string) {
+	e := s.entries[id]
+	e.damaged = true
+	s.entries[id] = e
 }
 
 // caughtBy lists the flaws that each subtest must catch.
@@ -77,8 +78,24 @@ var caughtBy = map[string][]string{
 
 func TestFlawsAreCaught(t *testing.T) {
 	t.Parallel()
+	catches(t, "TestStore", caughtBy)
+}
+
+// inChild runs one test or subtest in a process whose store has a flaw.
+func inChild(t *testing.T, test, flaw string) (string, error) {
 	self, err := os.Executable()
-	require.NoError(t, err)
+	if err != nil {
+		return "", err
+	}
+	// A pause at the wrong moment can hide a flaw of timing, so the child has three tries.
+	child := exec.CommandContext(t.Context(), self, "-test.run=^"+strings.ReplaceAll(test, "/", "$/^")+"$", "-test.count=3", "-test.failfast", "-test.v")
+	child.Env = append(os.Environ(), flawEnv+"="+flaw, "GORACE=atexit_sleep_ms=0")
+	output, err := child.CombinedOutput()
+	return string(output), err
+}
+
+// catches checks that each subtest of test fails on each of its flaws.
+func catches(t *testing.T, test string, caughtBy map[string][]string) {
 	var children sync.WaitGroup
 	room := make(chan struct{}, 6) // most of them sleep
 	for subtest, flaws := range caughtBy {
@@ -86,13 +103,10 @@ func TestFlawsAreCaught(t *testing.T) {
 			room <- struct{}{}
 			children.Go(func() {
 				defer func() { <-room }()
-				// A pause at the wrong moment can hide a flaw of timing, so the child has three tries.
-				child := exec.CommandContext(t.Context(), self, "-test.run=^TestStore$/^"+subtest+"$", "-test.count=3", "-test.failfast")
-				child.Env = append(os.Environ(), flawEnv+"="+flaw, "GORACE=atexit_sleep_ms=0")
-				output, err := child.CombinedOutput()
+				output, err := inChild(t, test+"/"+subtest, flaw)
 				if assert.Error(t, err, "%s misses the flaw %q", subtest, flaw) {
-					assert.Contains(t, string(output), "--- FAIL: TestStore/"+subtest, flaw)
-					assert.Contains(t, string(output), "broken promise: ", flaw)
+					assert.Contains(t, output, "--- FAIL: "+test+"/"+subtest, flaw)
+					assert.Contains(t, output, "broken promise: ", flaw)
 				}
 			})
 		}

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"hash/maphash"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -92,6 +93,15 @@ func TestAgainstAMap(t *testing.T) {
 				"": func(t *rapid.T) {
 					require.GreaterOrEqual(t, table.Size(), sizeAt(time.Now()))
 					require.LessOrEqual(t, table.Size(), sizeAt(time.Now().Add(-sweepPause-1)), "a sweep is overdue")
+					marked := slices.Collect(table.Marked())
+					for key, h := range model {
+						if h.expires.After(time.Now()) {
+							require.Equal(t, h.size%2 == 1, slices.Contains(marked, key), "whether %q is marked", key)
+						}
+					}
+					for _, key := range marked {
+						require.True(t, model[key].expires.After(time.Now().Add(-sweepPause-1)), "%q is gone, but marked", key)
+					}
 				},
 			})
 		})
@@ -138,6 +148,27 @@ func TestExpiryGivesMemoryBackUnasked(t *testing.T) {
 		require.Less(t, heapInUse()-before, full/20, "the maps and queues must shrink too")
 		runtime.KeepAlive(table)
 	})
+}
+
+// A watched value counts how often it is asked for its mark.
+type watched struct {
+	marked bool
+	asked  *int
+}
+
+func (watched) Size() int64    { return 0 }
+func (w watched) Marked() bool { *w.asked++; return w.marked }
+
+func TestMarkedDoesNotLookAtTheRest(t *testing.T) {
+	table, asked := New[watched](), 0
+	for i := range 1000 {
+		slot := table.Lock(strconv.Itoa(i))
+		slot.Put(watched{i == 7, &asked}, time.Hour)
+		slot.Unlock()
+	}
+	asked = 0
+	require.Equal(t, []string{"7"}, slices.Collect(table.Marked()))
+	require.Zero(t, asked)
 }
 
 func TestMakeRoomGoesPastOneBatch(t *testing.T) {
