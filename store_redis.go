@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"reflect"
 	"strings"
 
@@ -11,34 +12,45 @@ import (
 
 	"github.com/idempotency/idempotency/internal/record"
 	"github.com/idempotency/idempotency/internal/rediskv"
+	"github.com/idempotency/idempotency/store"
 )
 
-// A RedisStore is a [Store] on Redis 6.2 or later, or Valkey: a single server, Sentinel or Cluster.
+// A RedisStore is a [Store] and a [store.Notebook] on Redis 6.2 or later, or Valkey: a single server, Sentinel or Cluster.
 // A first request costs two round trips, and a replay one.
 //
-// Redis must not evict keys; see [RedisStore.Check]. Its replication is asynchronous, so a failover
-// can lose the latest records, and their operations can then run again without Recovered.
+// Redis must not evict keys; see [RedisStore.Check]. A failover can lose the latest records, and their
+// operations can then run again without Recovered, unless the store was made [WithReplicas].
 type RedisStore struct {
-	kv     *rediskv.Client
-	prefix string
+	kv       *rediskv.Store
+	prefix   string
+	replicas int
 }
+
+var _ store.Notebook = (*RedisStore)(nil)
 
 // A RedisOption configures a [RedisStore].
 type RedisOption func(*RedisStore)
 
-// WithPrefix sets what comes before the ID in each Redis key. The default is "idempotency:".
+// WithPrefix sets how each Redis key begins. The default is "idempotency:".
 func WithPrefix(prefix string) RedisOption {
 	return func(s *RedisStore) { s.prefix = prefix }
+}
+
+// WithReplicas keeps a failover from running an operation twice unnoticed. Nothing runs until n replicas
+// have its claim or its step's mark, and otherwise the answer is 503. Outcomes wait for the replicas too.
+// The default is 0, which does not wait. The client must be a [redis.Client] or a [redis.ClusterClient].
+func WithReplicas(n int) RedisOption {
+	return func(s *RedisStore) { s.replicas = n }
 }
 
 // NewRedisStore returns a store on client, whose default options will do. Closing client is up to the caller.
 func NewRedisStore(client redis.UniversalClient, opts ...RedisOption) *RedisStore {
 	s := &RedisStore{prefix: "idempotency:"}
-	if client != nil && !reflect.ValueOf(client).IsZero() {
-		s.kv = rediskv.New(client)
-	}
 	for _, opt := range opts {
 		opt(s)
+	}
+	if client != nil && !reflect.ValueOf(client).IsZero() {
+		s.kv = rediskv.New(client, s.prefix, s.replicas)
 	}
 	return s
 }
@@ -47,12 +59,15 @@ func (s *RedisStore) flaw() string {
 	if s.kv == nil {
 		return "has no Redis client; pass one to NewRedisStore"
 	}
+	if err := s.kv.Flaw(); err != nil {
+		return "cannot work: " + err.Error()
+	}
 	return ""
 }
 
-// Check reports settings under which Redis drops records silently while it runs: a maxmemory-policy
-// that evicts, on any node of a Cluster, or a client that is a Ring. Call it at start-up.
-// It does not need the CONFIG command, and does not judge persistence or replication.
+// Check reports settings under which Redis drops records silently while it runs: a maxmemory-policy that evicts,
+// on any node of a Cluster, or a client that is a Ring or a MultiDBClient. It also reports a master with fewer
+// replicas than [WithReplicas] asks for. Call it at start-up. It does not need the CONFIG command, and does not judge persistence.
 func (s *RedisStore) Check(ctx context.Context) error {
 	if err := checkStore(s); err != nil {
 		return err
@@ -63,103 +78,90 @@ func (s *RedisStore) Check(ctx context.Context) error {
 	return nil
 }
 
-func redisLock(c Claim) rediskv.Lock {
-	return rediskv.Lock{Owner: c.Owner, Keep: c.CacheDuration, Fingerprint: c.Fingerprint}
-}
-
 // Acquire implements [Store].
 func (s *RedisStore) Acquire(ctx context.Context, c Claim) (Record, error) {
-	for key := s.prefix + c.ID; ; {
-		e, err := s.kv.Obtain(ctx, key, redisLock(c), c.LockTTL)
-		if err != nil {
-			return Record{}, redisError(err)
-		}
-		state := StateAbandoned
-		switch own := e.Owner == c.Owner; {
-		case e.Kind == rediskv.Completed:
-			state = StateCompleted
-		case own && e.Kind == rediskv.Locked:
-			state = StateAcquired
-		case own && e.Kind == rediskv.TakenOver:
-			state = StateRecovered
-		case e.Live:
-			state = StateLocked
-		case c.TakeOver && c.Fingerprint == e.Fingerprint && !own:
-			state = StateRecovered
-			if taken, err := s.kv.TakeOver(ctx, key, e, redisLock(c), c.LockTTL); err != nil {
-				return Record{}, redisError(err)
-			} else if !taken {
-				continue // someone else was quicker
-			}
-		}
-		return Record{State: state, Fingerprint: e.Fingerprint, Response: e.Response}, nil
-	}
+	found, err := s.kv.Acquire(ctx, c)
+	return found, redisError(err)
 }
 
 // Renew implements [Store].
 func (s *RedisStore) Renew(ctx context.Context, c Claim) error {
-	return stillHeld(s.kv.Renew(ctx, s.prefix+c.ID, redisLock(c), c.LockTTL))
+	return redisError(s.kv.Renew(ctx, c))
 }
 
 // Complete implements [Store].
 func (s *RedisStore) Complete(ctx context.Context, c Claim, response []byte) error {
-	if len(response) > 500<<20 { // Redis takes strings of up to 512 MiB
-		return ErrResponseTooLarge
-	}
-	return stillHeld(s.kv.Complete(ctx, s.prefix+c.ID, redisLock(c), response))
+	return redisError(s.kv.Complete(ctx, c, response))
 }
 
 // Release implements [Store].
 func (s *RedisStore) Release(ctx context.Context, c Claim) error {
-	return redisError(s.kv.Release(ctx, s.prefix+c.ID, redisLock(c)))
+	return redisError(s.kv.Release(ctx, c))
 }
 
 // Abandon implements [Store].
 func (s *RedisStore) Abandon(ctx context.Context, c Claim) error {
-	return redisError(s.kv.Abandon(ctx, s.prefix+c.ID, redisLock(c)))
+	return redisError(s.kv.Abandon(ctx, c))
 }
 
 // Forget implements [Store].
 func (s *RedisStore) Forget(ctx context.Context, id string) error {
-	for key := s.prefix + id; ; {
-		e, err := s.kv.Inspect(ctx, key)
-		switch err := redisError(err); {
-		case errors.Is(err, rediskv.ErrNoEntry):
-			return ErrNotFound
-		case err != nil && !errors.Is(err, ErrCorruptRecord) && !errors.Is(err, ErrInvalidRecord):
-			return err
-		case e.Live:
-			return ErrInProgress
-		}
-		if deleted, err := s.kv.Delete(ctx, key, e); deleted || err != nil {
-			return redisError(err)
-		}
-	}
+	return redisError(s.kv.Forget(ctx, id))
 }
 
-func stillHeld(held bool, err error) error {
-	if err == nil && !held {
-		return ErrLockLost
+// Annotate implements [store.Notebook]. It renews the lease.
+func (s *RedisStore) Annotate(ctx context.Context, c Claim, note store.Note) error {
+	return redisNotebookError(s.kv.Annotate(ctx, c, note))
+}
+
+// Inspect implements [store.Notebook].
+func (s *RedisStore) Inspect(ctx context.Context, id string) (store.Entry, error) {
+	entry, err := s.kv.Inspect(ctx, id)
+	return entry, redisNotebookError(err)
+}
+
+// Amend implements [store.Notebook].
+func (s *RedisStore) Amend(ctx context.Context, a store.Amendment) error {
+	return redisNotebookError(s.kv.Amend(ctx, a))
+}
+
+// Unfinished implements [store.Notebook]. It reads an index for the resumable entries of a single server
+// or Sentinel. Otherwise it scans all keys, at no more than 200,000 a second.
+func (s *RedisStore) Unfinished(ctx context.Context, resumable bool) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		for entry, err := range s.kv.Unfinished(ctx, resumable) {
+			if !yield(entry, redisNotebookError(err)) {
+				return
+			}
+		}
 	}
-	return redisError(err)
 }
 
 // redisError puts an error into the words of the contract.
 func redisError(err error) error {
 	var kind error
 	switch {
-	case err == nil:
-		return nil
+	case err == nil, errors.Is(err, ErrLockLost), errors.Is(err, ErrNotFound), errors.Is(err, ErrInProgress),
+		errors.Is(err, ErrResponseTooLarge), errors.Is(err, store.ErrChanged), errors.Is(err, store.ErrHasSteps):
+		return err
 	case errors.Is(err, record.ErrCorrupt):
 		kind = ErrCorruptRecord
 	case errors.Is(err, record.ErrImpossible), errors.Is(err, record.ErrNewer):
 		kind = ErrInvalidRecord
 	case strings.Contains(err.Error(), "OOM command not allowed"): // Redis 6.2 puts more in front
 		kind = ErrStoreFull
-	case errors.Is(err, rediskv.ErrTooLarge):
-		kind = ErrResponseTooLarge
+	case strings.Contains(err.Error(), "CROSSSLOT"):
+		return fmt.Errorf("redis: this server is sharded; use a *redis.ClusterClient, or a prefix with a hash tag: %w", err)
 	default:
 		return fmt.Errorf("redis: %w", err)
 	}
 	return fmt.Errorf("%w (redis: %w)", kind, err)
+}
+
+// redisNotebookError also knows a command that is forbidden, which the error names.
+func redisNotebookError(err error) error {
+	if err != nil && rediskv.IsForbidden(err) {
+		return fmt.Errorf("%w: steps and package admin need the full Redis ACL of docs/stores.md (redis: %w)", errors.ErrUnsupported, err)
+	}
+	return redisError(err)
 }

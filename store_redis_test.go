@@ -2,6 +2,7 @@ package idempotency_test
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -139,10 +140,16 @@ func redisOwnPrefix(t *testing.T) string { return fmt.Sprint(t.Name(), time.Now(
 // redisContract runs the conformance suite and the model check on one client.
 func redisContract(t *testing.T, rdb redis.UniversalClient, opts ...storetest.Option) {
 	t.Helper()
-	store := idempotency.NewRedisStore(rdb)
+	redisContractOf(t, rdb, nil, opts...)
+}
+
+func redisContractOf(t *testing.T, rdb redis.UniversalClient, with []idempotency.RedisOption, opts ...storetest.Option) {
+	t.Helper()
+	prefix := redisPrefix + rand.Text() + ":"
+	store := idempotency.NewRedisStore(rdb, append(with, idempotency.WithPrefix(prefix))...)
 	storetest.Run(t, func(*testing.T) idempotency.Store { return store }, append(opts,
 		storetest.WithDamage(func(t *testing.T, _ idempotency.Store, id string) {
-			require.NoError(t, rdb.Set(t.Context(), redisPrefix+id, "not ours", redis.KeepTTL).Err())
+			require.NoError(t, rdb.Set(t.Context(), prefix+id, "not ours", redis.KeepTTL).Err())
 		}))...)
 	t.Run("Linearizable", func(t *testing.T) { testmodel.Check(t, store) })
 }
@@ -353,6 +360,14 @@ func TestRedisCheck(t *testing.T) {
 		defer ring.Close()
 		require.ErrorContains(t, check(ring), "use Cluster or Sentinel")
 	})
+	t.Run("a MultiDBClient", func(t *testing.T) {
+		multi, err := redis.NewMultiDBClient(t.Context(), &redis.MultiDBOptions{
+			Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: testredis.Shared(t)}}},
+		})
+		require.NoError(t, err)
+		defer multi.Close()
+		require.ErrorContains(t, check(multi), "MultiDBClient switches to another database")
+	})
 	t.Run("no client", func(t *testing.T) {
 		require.ErrorIs(t, check(nil), idempotency.ErrInvalidConfig)
 		require.ErrorIs(t, check((*redis.Client)(nil)), idempotency.ErrInvalidConfig)
@@ -399,16 +414,21 @@ func TestRedisF19OutOfMemory(t *testing.T) {
 
 func TestRedisNeedsOnlyTheDocumentedCommands(t *testing.T) {
 	t.Parallel()
-	const rule = "~idempotency:* +eval +evalsha +get +set +msetnx +pexpire +pttl +del +getbit +info"
 	page, err := os.ReadFile("docs/stores.md")
 	require.NoError(t, err)
-	require.Contains(t, string(page), rule)
-	rdb := testredis.Client(t, testredis.Start(t, append([]string{"--user", "default", "on", "nopass", "+ping"}, strings.Fields(rule)...)...).Addr())
-	require.Error(t, rdb.DBSize(t.Context()).Err(), "the rule is in force")
+	require.Contains(t, string(page), redisReleasedACL+"\n"+redisNotebookACL+"\n+wait\n")
+	_, admin := redisOwnNotes(t)
 
-	store := idempotency.NewRedisStore(rdb)
-	require.NoError(t, store.Check(t.Context()))
-	testmodel.Check(t, store) // it calls every method in every state
+	released := redisLimitedUser(t, admin, redisReleasedACL)
+	require.NoError(t, released.Check(t.Context()))
+	testmodel.Check(t, struct{ idempotency.Store }{released}) // it calls every method in every state
+
+	require.NoError(t, admin.ACLLogReset(t.Context()).Err())
+	full := redisLimitedUser(t, admin, redisReleasedACL+" "+redisNotebookACL)
+	t.Run("Notebook", func(t *testing.T) { storetest.Run(t, func(*testing.T) idempotency.Store { return full.RedisStore }) })
+	for _, denial := range admin.ACLLog(t.Context(), 100).Val() {
+		assert.NotEqual(t, "lua", denial.Context, "a script needs %s", denial.Object)
+	}
 }
 
 func TestRedisWithTooFewReplicas(t *testing.T) {

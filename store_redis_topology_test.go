@@ -151,6 +151,54 @@ func TestRedisCluster(t *testing.T) {
 		}
 		require.Len(t, cluster.Nodes[node].Keys(t.Context(), prefix+"*").Val(), len(shop.runs))
 	})
+
+	t.Run("AnyPrefix", func(t *testing.T) {
+		for _, prefix := range []string{"", "shop:", "shop:eu:", "{tag}:", "a{tag}b{c}", "{}:", "open{", "close}", "}{", `[a-z]*?\`} {
+			n := redisNotes{t, idempotency.NewRedisStore(rdb, idempotency.WithPrefix(prefix))}
+			var want []string
+			for range 4 {
+				c := n.abandonedWithStep(redisClaim())
+				require.Equal(t, "the label", n.inspect(c.ID).Label, prefix)
+				want = append(want, c.ID)
+			}
+			require.ElementsMatch(t, want, n.unfinished(true), prefix)
+			require.ElementsMatch(t, want, n.unfinished(false), prefix)
+		}
+	})
+
+	t.Run("NotesWhileTheirSlotMoves", func(t *testing.T) { redisNotesMove(t, cluster, "{moving}:") })
+}
+
+// redisNotesMove runs operations of each kind while half of a slot's keys are on each of two nodes.
+func redisNotesMove(t *testing.T, cluster *testredis.Cluster, prefix string, opts ...idempotency.RedisOption) {
+	ctx := t.Context()
+	n := redisNotes{t, idempotency.NewRedisStore(cluster.Client(t), append(opts, idempotency.WithPrefix(prefix))...)}
+	var ending, going [8]idempotency.Claim
+	for i := range ending {
+		ending[i], going[i] = n.acquire(redisClaim(), idempotency.StateAcquired), n.acquire(redisClaim(), idempotency.StateAcquired)
+	}
+	var notes sync.WaitGroup
+	var begun idempotency.Claim
+	slot, node := cluster.Slot(t, prefix)
+	cluster.MoveSlot(t, slot, node, (node+1)%3, func() {
+		for _, c := range ending {
+			require.NoError(t, n.Renew(ctx, c))
+			require.NoError(t, n.Complete(ctx, c, []byte("response")))
+			n.acquire(redisRival(c), idempotency.StateCompleted)
+		}
+		begun = n.abandonedWithStep(redisClaim())
+		for _, c := range going { // those whose keys are apart wait for the move
+			notes.Go(func() { assert.NoError(t, n.Annotate(ctx, c, redisStep)) })
+		}
+	})
+	notes.Wait()
+	for _, c := range append(going[:], begun) {
+		e := n.inspect(c.ID)
+		require.Equal(t, "the label", e.Label)
+		require.Len(t, e.Notes, 1)
+	}
+	require.Equal(t, []string{begun.ID}, n.unfinished(true))
+	require.Len(t, cluster.Nodes[(node+1)%3].Keys(ctx, prefix+"*").Val(), len(ending)+2*len(going)+2)
 }
 
 type redisClients struct {

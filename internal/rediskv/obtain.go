@@ -2,56 +2,63 @@ package rediskv
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/bsm/redislock"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/idempotency/idempotency/store"
 )
 
-// Obtain has redislock take the lock if there is no entry, and returns the entry that is there afterwards.
-func (c *Client) Obtain(ctx context.Context, key string, l Lock, lease time.Duration) (Entry, error) {
-	return within(ctx, c, func() (Entry, error) {
-		value, s := l.value(Locked), &scripter{Scripter: c.rdb, script: &c.obtain}
-		_, err := redislock.Obtain(ctx, s, key, lease+l.Keep, &redislock.Options{Token: value[:tokenSize], Metadata: value[tokenSize:]})
-		if err != nil {
-			return Entry{}, err
-		}
-		e, err := reported(s.reply)
-		if errors.Is(err, ErrNoEntry) { // there was none
-			return Entry{Kind: Locked, Lock: l, Live: true, value: value}, nil
-		}
-		return e, err
-	})
+// obtain has redislock take the lock if there is no entry, and returns the entry that is there afterwards.
+// With a second key, it stores the claim's book too.
+func obtain(ctx context.Context, via *sender, c store.Claim, keys []string) (entry, error) {
+	l, s := lockOf(c, false), &scripter{via: via, keys: keys}
+	if len(keys) > 1 {
+		b := bookOf(c)
+		s.book = b.encode()
+	}
+	value := l.value(locked)
+	_, err := redislock.Obtain(ctx, s, keys[0], c.LockTTL+c.CacheDuration, &redislock.Options{Token: value[:tokenSize], Metadata: value[tokenSize:]})
+	if err != nil {
+		return entry{}, err
+	}
+	switch reply := s.reply.Val().(type) {
+	case int64:
+		return entry{kind: locked, lock: l, live: true}, nil
+	case string:
+		return decode(reply, 0)
+	}
+	fields := fieldsOf(s.reply)
+	return decode(fields.text(0), fields.duration(1))
 }
 
 // redislock can tell that a key is taken, but not what it holds. A scripter runs redislock's script
 // inside one of ours, which reports the entry instead if there is one. So a replay is one atomic
 // command that writes nothing, and works when Redis is out of memory.
 type scripter struct {
-	redis.Scripter
-	script *obtainScript
-	reply  *redis.Cmd
+	redis.Scripter // nil: redislock calls only the two methods below
+	via            *sender
+	keys           []string
+	book           []byte
+	reply          *redis.Cmd
 }
 
-// An obtainScript is made the first time that redislock shows its source.
-type obtainScript = atomic.Pointer[redis.Script]
+// obtainScript is made the first time that redislock shows its source.
+var obtainScript atomic.Pointer[redis.Script]
 
-func (s *scripter) EvalSha(ctx context.Context, _ string, keys []string, args ...any) *redis.Cmd {
-	script := s.script.Load()
+func (s *scripter) EvalSha(ctx context.Context, _ string, _ []string, args ...any) *redis.Cmd {
+	script := obtainScript.Load()
 	if script == nil {
 		return redis.NewCmdResult(nil, noScript{}) // go-redis calls Eval next
 	}
-	s.reply = script.Run(ctx, s.Scripter, keys, args...)
+	s.reply = s.via.send(ctx, call{script: script, keys: s.keys, args: append(args, s.book)})
 	return s.reply
 }
 
 func (s *scripter) Eval(ctx context.Context, source string, keys []string, args ...any) *redis.Cmd {
-	s.script.Store(redis.NewScript(read + "if value then" + report + "end\nlocal function obtain()\n" + source + `
-end
-if obtain() then return 0 end
-return redis.error_reply('ERR redislock did not take a free key')`))
+	obtainScript.Store(redis.NewScript(fmt.Sprintf(obtainSource, source)))
 	return s.EvalSha(ctx, "", keys, args...)
 }
 

@@ -1,12 +1,13 @@
-// Package rediskv is how an operation is kept in Redis: the format of its one key, and the scripts that change it.
+// Package rediskv is the Redis store: the formats of its keys, the scripts that change them, and the way they are sent.
 //
-// A value is a Kind and then, for Completed, the fingerprint and the record. For the others it is
+// An operation has a main key. Its label and notes, if it has any, are in a second key; see book.go.
+// The main key's value is a kind and then, if it is completed, the fingerprint and the record. For the other kinds it is
 //
-//	owner        16 bytes; with the Kind before it, redislock's token
+//	owner        16 bytes; with the kind before it, redislock's token
 //	version      1 byte; from here on, redislock's metadata
 //	keep         8 bytes, big-endian: the holder's CacheDuration in milliseconds
 //	fingerprint  32 bytes
-//	checksum     4 bytes: CRC-32C of all that follows the Kind
+//	checksum     4 bytes: CRC-32C of all that follows the kind
 //
 // A lock's key expires after its lease plus keep. So the lease is live, on Redis's own clock,
 // while the time to live exceeds keep, and what is left after that is the evidence of a crash.
@@ -18,76 +19,105 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/store"
 )
 
-// A Kind is the first byte of a value. No two are one bit apart.
-type Kind byte
+// A kind is the first byte of a value. No two are one bit apart.
+type kind byte
 
-// The kinds. The scripts spell them out too.
+// The scripts spell the kinds out too.
 const (
-	Locked    Kind = 'L'
-	TakenOver Kind = 'T' // locked, after an abandoned run
-	Abandoned Kind = 'A'
-	Completed Kind = 'R'
+	locked    kind = 'L'
+	takenOver kind = 'T' // locked, after an abandoned run
+	abandoned kind = 'A'
+	completed kind = 'R'
+)
+
+// The versions of a lock have one layout. The second is there to be refused by a release that knows no steps.
+const (
+	versionPlain   = 1
+	versionStepped = 2
 )
 
 const (
-	version   = 1
 	tokenSize = 1 + 16
 	lockSize  = tokenSize + 1 + 8 + 32 + crc32.Size
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A Lock is the part of a value that stays the same from Locked or TakenOver to Abandoned.
-type Lock struct {
-	Owner       [16]byte
-	Keep        time.Duration
-	Fingerprint [32]byte
+// A lock is a value that is not completed, without its kind.
+type lock struct {
+	owner       [16]byte
+	stepped     bool // there is a step's note
+	keep        time.Duration
+	fingerprint store.Fingerprint
 }
 
-func (l Lock) value(kind Kind) string {
-	b := append(append(make([]byte, 0, lockSize), byte(kind)), l.Owner[:]...)
-	b = binary.BigEndian.AppendUint64(append(b, version), uint64(l.Keep.Milliseconds()))
-	b = append(b, l.Fingerprint[:]...)
+func lockOf(c store.Claim, stepped bool) lock {
+	return lock{c.Owner, stepped, c.CacheDuration, c.Fingerprint}
+}
+
+func (l lock) value(k kind) string {
+	version := byte(versionPlain)
+	if l.stepped {
+		version = versionStepped
+	}
+	b := append(append(make([]byte, 0, lockSize), byte(k)), l.owner[:]...)
+	b = binary.BigEndian.AppendUint64(append(b, version), uint64(l.keep.Milliseconds()))
+	b = append(b, l.fingerprint[:]...)
 	return string(binary.BigEndian.AppendUint32(b, crc32.Checksum(b[1:], castagnoli)))
 }
 
-// An Entry is a decoded value.
-type Entry struct {
-	Kind     Kind
-	Lock            // only its Fingerprint, if Completed
-	Live     bool   // the lease has not ended
-	Response []byte // if Completed
-
-	value string
+func completedValue(fingerprint store.Fingerprint, response []byte) []byte {
+	value := make([]byte, 0, 1+len(fingerprint)+len(response))
+	return append(append(append(value, byte(completed)), fingerprint[:]...), response...)
 }
 
-// decode returns the errors of package record. Even then, the Entry can be deleted.
-func decode(value string, ttl time.Duration) (Entry, error) {
-	e, b := Entry{value: value}, []byte(value)
-	if len(b) < 1+len(e.Fingerprint) {
-		return e, record.ErrCorrupt
+// An entry is a decoded value.
+type entry struct {
+	kind     kind
+	lock            // only its fingerprint, if completed
+	live     bool   // the lease has not ended
+	response []byte // if completed
+}
+
+// decode returns the errors of package record.
+func decode(value string, ttl time.Duration) (e entry, err error) {
+	b := []byte(value)
+	if len(b) < 1+len(e.fingerprint) {
+		return entry{}, record.ErrCorrupt
 	}
-	switch e.Kind = Kind(b[0]); e.Kind {
-	case Completed:
-		e.Fingerprint, e.Response = [32]byte(b[1:]), b[1+len(e.Fingerprint):]
+	switch e.kind = kind(b[0]); e.kind {
+	case completed:
+		e.fingerprint, e.response = [32]byte(b[1:]), b[1+len(e.fingerprint):]
 		return e, nil
-	case Locked, TakenOver, Abandoned:
+	case locked, takenOver, abandoned:
 	default:
-		return e, record.ErrCorrupt
+		return entry{}, record.ErrCorrupt
 	}
-	end := len(b) - crc32.Size
+	end, version := len(b)-crc32.Size, b[tokenSize]
 	switch {
 	case binary.BigEndian.Uint32(b[end:]) != crc32.Checksum(b[1:end], castagnoli):
-		return e, record.ErrCorrupt
-	case b[tokenSize] > version:
-		return e, record.ErrNewer
-	case b[tokenSize] != version || len(b) != lockSize || ttl < 0: // without an expiry there is no lease
-		return e, record.ErrImpossible
+		return entry{}, record.ErrCorrupt
+	case version > versionStepped:
+		return entry{}, record.ErrNewer
+	case version < versionPlain || len(b) != lockSize || ttl < 0: // without an expiry there is no lease
+		return entry{}, record.ErrImpossible
 	}
 	keep := time.Duration(binary.BigEndian.Uint64(b[tokenSize+1:])) * time.Millisecond
-	e.Lock = Lock{[16]byte(b[1:]), keep, [32]byte(b[tokenSize+1+8:])}
-	e.Live = e.Kind != Abandoned && ttl > keep
+	e.lock = lock{[16]byte(b[1:]), version == versionStepped, keep, [32]byte(b[tokenSize+1+8:])}
+	e.live = e.kind != abandoned && ttl > keep
 	return e, nil
+}
+
+// record is what a claim that does not hold the lock is told.
+func (e entry) record() store.Record {
+	state := store.StateAbandoned
+	if e.kind == completed {
+		state = store.StateCompleted
+	} else if e.live {
+		state = store.StateLocked
+	}
+	return store.Record{State: state, Fingerprint: e.fingerprint, Response: e.response}
 }

@@ -1,8 +1,10 @@
 package testredis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,12 +28,31 @@ func await(tb testing.TB, what string, done func() bool) {
 	}
 }
 
+// StartReplica starts a replica of master, in its Cluster if it has one, and waits until it takes part in WAIT.
+func StartReplica(tb testing.TB, master *Server) (replica *Server) {
+	tb.Helper()
+	ctx, client := tb.Context(), Client(tb, master.Addr())
+	must(tb, client.ConfigSet(ctx, "repl-diskless-sync-delay", "0").Err())
+	if id, err := client.ClusterMyID(ctx).Result(); err != nil {
+		replica = Start(tb, "--replicaof", "127.0.0.1", fmt.Sprint(master.port))
+	} else {
+		replica = Start(tb, "--cluster-enabled", "yes", "--cluster-node-timeout", "60000")
+		node := Client(tb, replica.Addr())
+		must(tb, client.ClusterMeet(ctx, "127.0.0.1", fmt.Sprint(replica.port)).Err())
+		await(tb, "a replica to meet its master", func() bool { return node.ClusterReplicate(ctx, id).Err() == nil })
+	}
+	await(tb, "the replica to catch up", func() bool { return client.Wait(ctx, 1, time.Millisecond).Val() > 0 })
+	return replica
+}
+
 const slots = 16384
 
 // A Cluster is three masters that share the slots.
 type Cluster struct {
 	Nodes [3]*redis.Client // one for each master
 	ids   [3]string
+
+	first *Server
 }
 
 // StartCluster starts a Cluster and waits until it takes commands.
@@ -39,7 +60,8 @@ func StartCluster(tb testing.TB) *Cluster {
 	tb.Helper()
 	ctx, c := tb.Context(), new(Cluster)
 	for i := range c.Nodes {
-		server := Start(tb, "--cluster-enabled", "yes", "--cluster-node-timeout", "60000")
+		server := Start(tb, "--cluster-enabled", "yes", "--cluster-node-timeout", "60000", "--repl-diskless-sync-delay", "0")
+		c.first = cmp.Or(c.first, server)
 		node := Client(tb, server.Addr())
 		c.Nodes[i] = node
 		must(tb, node.Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", i+1).Err())
@@ -112,11 +134,65 @@ func (c *Cluster) MoveSlot(tb testing.TB, slot, from, to int, midway func()) (mo
 	return moved
 }
 
+// A Shard is the first master of a Cluster, with a replica.
+type Shard struct {
+	Replica *Server
+	*Link   // between the two
+	cluster *Cluster
+	replica *redis.Client
+}
+
+// AddReplicas gives each master a replica, and waits until they have caught up.
+func (c *Cluster) AddReplicas(tb testing.TB) *Shard {
+	tb.Helper()
+	ctx, s := tb.Context(), &Shard{Link: newLink(tb, c.first), cluster: c}
+	must(tb, c.Nodes[0].ConfigSet(ctx, "cluster-announce-bus-port", fmt.Sprint(c.first.port+10000)).Err())
+	must(tb, c.Nodes[0].ConfigSet(ctx, "cluster-announce-port", fmt.Sprint(s.port)).Err())
+	var replicas [len(c.Nodes)]*redis.Client
+	for i := range replicas {
+		server := Start(tb, "--cluster-enabled", "yes", "--cluster-node-timeout", "60000")
+		s.Replica, replicas[i] = cmp.Or(s.Replica, server), Client(tb, server.Addr())
+		for _, master := range c.Nodes {
+			must(tb, master.ClusterMeet(ctx, "127.0.0.1", fmt.Sprint(server.port)).Err())
+		}
+	}
+	s.replica = replicas[0]
+	await(tb, "the first master's new port", func() bool {
+		return strings.Contains(s.replica.ClusterNodes(ctx).Val(), fmt.Sprintf(":%d@", s.port))
+	})
+	for i, replica := range replicas {
+		await(tb, "a replica to meet its master", func() bool { return replica.ClusterReplicate(ctx, c.ids[i]).Err() == nil })
+	}
+	for _, replica := range replicas {
+		await(tb, "a replica to catch up", func() bool {
+			return strings.Contains(replica.Info(ctx, "replication").Val(), "master_link_status:up") &&
+				strings.Contains(replica.ClusterInfo(ctx).Val(), "cluster_state:ok")
+		})
+	}
+	return s
+}
+
+// Failover kills the master, and waits until the other masters know that the replica has its slots.
+func (s *Shard) Failover(tb testing.TB) {
+	tb.Helper()
+	s.cluster.first.Kill()
+	s.cut()
+	must(tb, s.replica.Do(tb.Context(), "CLUSTER", "FAILOVER", "TAKEOVER").Err())
+	for _, node := range s.cluster.Nodes[1:] {
+		await(tb, "the failover", func() bool {
+			return slices.ContainsFunc(node.ClusterSlots(tb.Context()).Val(), func(slots redis.ClusterSlot) bool {
+				return slots.Nodes[0].Addr == s.replica.Options().Addr
+			})
+		})
+	}
+}
+
 const masterName = "main"
 
 // A Sentinel is a master, its replica, and one sentinel that watches them.
 type Sentinel struct {
 	Master, Replica *Server // as at the start
+	*Link                   // between them
 	sentinel        *Server
 	watcher         *redis.SentinelClient
 }
@@ -126,11 +202,12 @@ func StartSentinel(tb testing.TB) *Sentinel {
 	tb.Helper()
 	ctx, s := tb.Context(), new(Sentinel)
 	s.Master = Start(tb, "--repl-diskless-sync-delay", "0")
-	s.Replica = Start(tb, "--replicaof", "127.0.0.1", fmt.Sprint(s.Master.port))
+	s.Link = newLink(tb, s.Master)
+	s.Replica = Start(tb, "--replicaof", "127.0.0.1", fmt.Sprint(s.port))
 	s.Sync(tb)
 	// Until Failover, no pause of a loaded machine counts as a failure.
 	s.sentinel = start(tb, fmt.Sprintf("sentinel monitor %[1]s 127.0.0.1 %[2]d 1\nsentinel down-after-milliseconds %[1]s 600000\n"+
-		"sentinel failover-timeout %[1]s 5000", masterName, s.Master.port), "--sentinel")
+		"sentinel failover-timeout %[1]s 5000", masterName, s.port), "--sentinel")
 	s.watcher = redis.NewSentinelClient(&redis.Options{Addr: s.sentinel.Addr()})
 	tb.Cleanup(func() { _ = s.watcher.Close() })
 	await(tb, "the sentinel to find the replica", func() bool {
@@ -161,6 +238,7 @@ func (s *Sentinel) Failover(tb testing.TB) {
 	ctx, cancel := context.WithTimeout(tb.Context(), patience)
 	defer cancel()
 	s.Master.Kill()
+	s.cut()
 	// The sentinel also rules out a replica whose link has been down for ten times this long.
 	must(tb, s.watcher.Set(ctx, masterName, "down-after-milliseconds", "1500").Err())
 	await(tb, "the failover", func() bool {

@@ -1,0 +1,210 @@
+package idempotency_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/testredis"
+	"github.com/idempotency/idempotency/store"
+)
+
+// A redisPayer sends new keys from many goroutines, and counts the runs that do not know of an earlier one.
+type redisPayer struct {
+	handler     http.Handler
+	sent, acked atomic.Int64
+
+	mu      sync.Mutex
+	unaware map[string]int
+}
+
+func newRedisPayer(t *testing.T, rdb redis.UniversalClient, replicas int) *redisPayer {
+	mw, err := idempotency.New(idempotency.Config{
+		Store: idempotency.NewRedisStore(rdb, idempotency.WithPrefix(fmt.Sprint(replicas, ":")), idempotency.WithReplicas(replicas)),
+		Scope: idempotency.ScopeGlobal, Logger: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = mw.Shutdown(t.Context()) })
+	p := &redisPayer{unaware: map[string]int{}}
+	p.handler = mw.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if op, _ := idempotency.FromContext(r.Context()); !op.Recovered {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.unaware[op.Key]++
+		}
+	}))
+	return p
+}
+
+func (p *redisPayer) pay(key int64) int {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil)
+	r.Header.Set("Idempotency-Key", fmt.Sprint(key))
+	p.handler.ServeHTTP(w, r)
+	return w.Code
+}
+
+// load goes on until ctx ends.
+func (p *redisPayer) load(ctx context.Context, clients *sync.WaitGroup, n int) {
+	for i := range n {
+		clients.Go(func() {
+			for time.Sleep(time.Duration(i) * 10 * time.Millisecond); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+				if p.pay(p.sent.Add(1)) == http.StatusOK {
+					p.acked.Add(1)
+				}
+			}
+		})
+	}
+}
+
+// ranTwice retries every key until the store has an answer for it, and counts those that have run twice silently.
+func (p *redisPayer) ranTwice(t *testing.T) (n int) {
+	for key := range p.sent.Load() {
+		for start := time.Now(); p.pay(key+1) == http.StatusServiceUnavailable; time.Sleep(10 * time.Millisecond) {
+			require.Less(t, time.Since(start), time.Minute)
+		}
+	}
+	for _, runs := range p.unaware {
+		n += runs - 1
+	}
+	return n
+}
+
+// redisFailover fails over under load, with the replica 200 ms behind. A store that does not wait shares the outage.
+func redisFailover(t *testing.T, connect func() redis.UniversalClient, link *testredis.Link, failover, giveReplica func()) {
+	operations := int64(60)
+	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+		operations = 2000
+	}
+	link.Lag(200 * time.Millisecond)
+	waiting, hasty := newRedisPayer(t, connect(), 1), newRedisPayer(t, connect(), 0)
+	ctx, stop := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer stop()
+	waiting.load(ctx, &clients, 40)
+	hasty.load(ctx, &clients, 4)
+	require.Eventually(t, func() bool { return waiting.acked.Load() >= operations }, 3*time.Minute, time.Millisecond)
+	link.Lag(time.Hour) // so that even a slow machine loses something
+	lost := hasty.acked.Load() + 50
+	require.Eventually(t, func() bool { return hasty.acked.Load() >= lost }, time.Minute, time.Millisecond)
+	stop()
+	failover()
+	clients.Wait()
+	giveReplica()
+
+	twice, twiceHastily := waiting.ranTwice(t), hasty.ranTwice(t)
+	t.Logf("ran twice silently: %d of %d with WithReplicas, %d of %d without", twice, waiting.acked.Load(), twiceHastily, hasty.acked.Load())
+	assert.Zero(t, twice)
+	assert.Positive(t, twiceHastily, "the failover has lost nothing")
+}
+
+func TestRedisReplicasOnSentinel(t *testing.T) {
+	t.Parallel()
+	sentinel := testredis.StartSentinel(t)
+	t.Run("Contract", func(t *testing.T) {
+		redisContractOf(t, sentinel.Client(t), []idempotency.RedisOption{idempotency.WithReplicas(1)})
+	})
+	redisFailover(t, func() redis.UniversalClient { return sentinel.Client(t) }, sentinel.Link,
+		func() { sentinel.Failover(t) }, func() { testredis.StartReplica(t, sentinel.Replica) })
+}
+
+func TestRedisReplicasOnCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testredis.StartCluster(t)
+	shard := cluster.AddReplicas(t)
+	require.NoError(t, idempotency.NewRedisStore(cluster.Client(t), idempotency.WithReplicas(1)).Check(t.Context()))
+	t.Run("NotesWhileTheirSlotMoves", func(t *testing.T) { redisNotesMove(t, cluster, "{c}:", idempotency.WithReplicas(1)) })
+	redisFailover(t, func() redis.UniversalClient { return cluster.Client(t) }, shard.Link,
+		func() { shard.Failover(t) }, func() { testredis.StartReplica(t, shard.Replica) })
+}
+
+func TestRedisWithAReplicaThatIsAway(t *testing.T) {
+	t.Parallel()
+	master := testredis.Start(t)
+	replica, proxy := testredis.StartReplica(t, master), faultproxy.New(t, master.Addr())
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr(), ReadTimeout: 400 * time.Millisecond}) // which limits each WAIT
+	defer rdb.Close()
+	ctx, waiting := t.Context(), idempotency.NewRedisStore(rdb, idempotency.WithReplicas(1))
+	n := redisNotes{t, idempotency.NewRedisStore(testredis.Client(t, master.Addr()))}
+	doubt, amended, fresh := n.abandonedWithStep(redisClaim()), n.abandonedWithStep(redisClaim()), redisClaim()
+	var held [5]idempotency.Claim
+	for i := range held {
+		held[i] = n.acquire(redisClaim(), idempotency.StateAcquired)
+	}
+	require.NoError(t, waiting.Check(ctx))
+	replica.Freeze(t)
+
+	// The master has these already, so to send them again changes nothing.
+	repeated, done := n.acquire(redisClaim(), idempotency.StateAcquired), held[0]
+	require.NoError(t, n.Complete(ctx, done, []byte("response")))
+	acquire := func(c idempotency.Claim) func() error {
+		return func() error { _, err := waiting.Acquire(ctx, c); return err }
+	}
+	verdict := store.Amendment{ID: amended.ID, Version: n.inspect(amended.ID).Version, Response: []byte("verdict"), Keep: time.Hour}
+	var calls sync.WaitGroup
+	for name, call := range map[string]func() error{
+		"a claim": acquire(fresh), "a repeated claim": acquire(repeated), "a takeover": acquire(redisRival(doubt)),
+		"a note":             func() error { return waiting.Annotate(ctx, held[1], redisStep) },
+		"an outcome":         func() error { return waiting.Complete(ctx, held[2], []byte("response")) },
+		"a repeated outcome": func() error { return waiting.Complete(ctx, done, []byte("response")) },
+		"an amendment":       func() error { return waiting.Amend(ctx, verdict) },
+	} {
+		calls.Go(func() { assert.Error(t, call(), name) })
+	}
+	calls.Wait()
+
+	// The claims were taken back, and what lets nothing run does not wait.
+	patient := redisNotes{t, idempotency.NewRedisStore(testredis.Client(t, master.Addr()), idempotency.WithReplicas(1))}
+	_, err := patient.Inspect(ctx, fresh.ID)
+	require.ErrorIs(t, err, idempotency.ErrNotFound)
+	require.Equal(t, idempotency.StateAbandoned, patient.inspect(doubt.ID).State)
+	patient.acquire(redisRival(done), idempotency.StateCompleted)
+	patient.acquire(redisRival(held[3]), idempotency.StateLocked)
+	require.NoError(t, patient.Renew(ctx, held[3]))
+	require.NoError(t, patient.Release(ctx, held[3]))
+	require.NoError(t, patient.Abandon(ctx, held[4]))
+
+	// From Redis 7.2 on, WAIT returns at once on a connection that has written nothing.
+	for name, call := range map[string]func() error{
+		"outcome": func() error { return patient.Complete(ctx, done, []byte("response")) },
+		"claim":   func() error { _, err := patient.Acquire(ctx, held[1]); return err },
+	} {
+		replica.Thaw(t)
+		writes := func() string {
+			return rdb.InfoMap(ctx, "persistence").Item("Persistence", "rdb_changes_since_last_save")
+		}
+		before := writes()
+		require.NoError(t, call())
+		require.NotEqual(t, before, writes(), "a repeated %s must write", name)
+	}
+}
+
+func TestRedisReportsReplicasThatItCannotHave(t *testing.T) {
+	t.Parallel()
+	rdb := testredis.Client(t, testredis.Shared(t))
+	for want, s := range map[string]*idempotency.RedisStore{
+		"WithReplicas(-1)":         idempotency.NewRedisStore(rdb, idempotency.WithReplicas(-1)),
+		"needs a *redis.Client or": idempotency.NewRedisStore(struct{ redis.UniversalClient }{rdb}, idempotency.WithReplicas(1)),
+	} {
+		_, err := idempotency.New(idempotency.Config{Store: s, Scope: idempotency.ScopeGlobal})
+		require.ErrorIs(t, err, idempotency.ErrInvalidConfig)
+		require.ErrorContains(t, err, want)
+		require.ErrorContains(t, s.Check(t.Context()), want)
+		_, err = s.Acquire(t.Context(), redisClaim())
+		require.ErrorContains(t, err, want)
+	}
+	require.ErrorContains(t, idempotency.NewRedisStore(rdb, idempotency.WithReplicas(2)).Check(t.Context()), "the master has 0 replicas")
+}
