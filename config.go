@@ -3,15 +3,16 @@ package idempotency
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/engine"
+	"github.com/idempotency/idempotency/internal/refusal"
 	"github.com/idempotency/idempotency/internal/wire"
+	"github.com/idempotency/idempotency/keyring"
 )
 
 // Config configures a [Middleware]. Every field is optional, except that the default Scope needs UserID.
@@ -29,6 +30,9 @@ type Config struct {
 	Key func(*http.Request) string
 	// IgnoreEmptyKey lets a request without a key run, with no lock and no record.
 	IgnoreEmptyKey bool
+	// DryRun picks requests that are never refused or replayed, for a rollout. A first request is recorded as usual.
+	// Any other runs like one without a key, and so takes effect again. Its [Event] has OutcomeDryRun.
+	DryRun func(*http.Request) bool
 	// Methods are the methods to protect; others pass through untouched.
 	// The default is POST, PUT, PATCH and DELETE.
 	Methods []string
@@ -38,24 +42,33 @@ type Config struct {
 	// Scope says whose keys are kept apart. The default is ScopeUser.
 	Scope Scope
 	// UserID names the signed-in user, or returns false for a guest. The name must stay the
-	// same across retries, which a token that can be refreshed does not.
+	// same across retries, which a token that can be refreshed does not. If one user acts for several
+	// organisations, it must include the organisation.
 	UserID func(*http.Request) (id string, ok bool)
-	// ClientIP gives the address of a guest, or of anyone under ScopeIP. The default is
-	// RemoteAddr less its port; forwarding headers are not trusted.
+	// ClientIP gives the address of a guest, or of anyone under ScopeIP. A port after it does not count.
+	// The default is RemoteAddr; forwarding headers are not trusted.
 	ClientIP func(*http.Request) string
 
+	// Target replaces host, path and query in the fingerprint; the method always counts.
+	// If it leaves out a host that names the tenant, UserID must include the tenant.
+	Target func(*http.Request) string
 	// Fingerprint replaces the content half of the fingerprint: requests to one target are the
 	// same if it returns the same bytes. It may read the body. An error is [ErrUnreadableBody].
 	Fingerprint func(*http.Request) ([]byte, error)
 
 	// CacheDuration is how long a record is kept. Replays do not extend it. The default is 24 hours.
 	CacheDuration time.Duration
+	// DoubtDuration is how long an unfinished operation is kept. The default is CacheDuration,
+	// and at least 30 days once a step has begun.
+	DoubtDuration time.Duration
 	// CacheStatuses are the responses to store; any other frees the key. The default is all,
 	// because running again after an error can repeat a side effect that came before it.
 	CacheStatuses StatusClass
 	// OmitHeaders are response headers to leave out of the record, beside Set-Cookie,
 	// Date and the hop-by-hop headers.
 	OmitHeaders []string
+	// Cipher encrypts responses, steps' results and what the store knows of each request. See package keyring.
+	Cipher Cipher
 
 	// OnDuplicate is what a duplicate of a completed request gets. The default is DuplicateReplay.
 	OnDuplicate DuplicatePolicy
@@ -92,6 +105,9 @@ type Config struct {
 	// The default is [slog.Default].
 	Logger *slog.Logger
 }
+
+// A Cipher has the two methods of Tink's AEAD, Encrypt and Decrypt. [keyring.New] makes one.
+type Cipher = keyring.Cipher
 
 // A Scope says whose keys are kept apart.
 type Scope string
@@ -150,7 +166,7 @@ func (c StatusClass) has(status int) bool {
 	return status == 0 || c&(1<<(min(status/100, 5)-1)) != 0
 }
 
-// An Event tells [Config.Observe] how a protected request ended.
+// An Event tells [Config.Observe] how a protected request ended, or a call to a once function.
 type Event struct {
 	ID        string        // as in Operation; empty if the request was refused before it had one
 	Outcome   Outcome       // one of a few values, fit to be a metric's label
@@ -161,7 +177,7 @@ type Event struct {
 }
 
 // An Outcome is the way in which a protected request ended. Later releases may add some.
-type Outcome string
+type Outcome = engine.Outcome
 
 // The outcomes. The handler ran in all but the first two.
 const (
@@ -173,12 +189,10 @@ const (
 	OutcomeUnsaved      Outcome = "unsaved"      // the store failed, and the save goes on in the background
 	OutcomeLockLost     Outcome = "lock_lost"    // the run had lost its lock, and changed nothing in the store
 	OutcomeAbandoned    Outcome = "abandoned"    // the run left no outcome
+	OutcomeDryRun       Outcome = "dry_run"      // it ran without a record; Err is the refusal that it would have had, or nil for a replay or a takeover
 )
 
-// forever caps durations, so that no sum of them overflows.
-const forever = 50 * 365 * 24 * time.Hour
-
-// resolve checks c and fills in its defaults. It reports every bad field.
+// resolve checks the fields that the engine does not have, and fills in their defaults. It reports every bad one.
 func (c *Config) resolve() error {
 	c.Header = cmp.Or(c.Header, wire.KeyHeader)
 	if len(c.Methods) == 0 {
@@ -188,36 +202,25 @@ func (c *Config) resolve() error {
 	if c.Store == nil {
 		c.Store = NewMemoryStore()
 	}
-	if c.ClientIP == nil {
-		c.ClientIP = remoteIP
-	}
 	if c.ErrorHandler == nil {
 		c.ErrorHandler = WriteProblem
 	}
 	c.CacheStatuses = cmp.Or(c.CacheStatuses, allStatuses)
-	c.DisconnectGrace = cmp.Or(c.DisconnectGrace, time.Minute)
 
 	errs := []error{
 		checkStore(c.Store),
 		checkTokens("Header", c.Header),
 		checkTokens("Methods", c.Methods...),
 		checkTokens("OmitHeaders", c.OmitHeaders...),
-		choose("Scope", &c.Scope, ScopeUser, ScopeIP, ScopeGlobal),
-		choose("OnDuplicate", &c.OnDuplicate, DuplicateReplay, DuplicateReject),
-		choose("OnInFlight", &c.OnInFlight, InFlightReject, InFlightWait),
-		choose("OnAbandoned", &c.OnAbandoned, AbandonedRerun, AbandonedReject),
-		amount("CacheDuration", &c.CacheDuration, 24*time.Hour),
-		amount("LockTTL", &c.LockTTL, 30*time.Second),
-		amount("WaitTimeout", &c.WaitTimeout, 2*time.Second),
-		amount("StoreTimeout", &c.StoreTimeout, 2*time.Second),
-		amount("MaxRequestBytes", &c.MaxRequestBytes, 64<<20),
-		amount("MaxResponseBytes", &c.MaxResponseBytes, 1<<20),
+		engine.Choose("Scope", &c.Scope, ScopeUser, ScopeIP, ScopeGlobal),
+		engine.Choose("OnInFlight", &c.OnInFlight, InFlightReject, InFlightWait),
+		engine.Amount("MaxRequestBytes", &c.MaxRequestBytes, 64<<20),
 	}
 	if c.CacheStatuses&^allStatuses != 0 {
-		errs = append(errs, badField("CacheStatuses", "is %d; join classes, as in Success|ClientError, not status codes", c.CacheStatuses))
+		errs = append(errs, refusal.BadField("CacheStatuses", "is %d; join classes, as in Success|ClientError, not status codes", c.CacheStatuses))
 	}
 	if c.Scope == ScopeUser && c.UserID == nil {
-		errs = append(errs, badField("UserID", "is needed to keep users' keys apart; set it to a function that names the "+
+		errs = append(errs, refusal.BadField("UserID", "is needed to keep users' keys apart; set it to a function that names the "+
 			"signed-in user, or to UserFromHeader for fixed API keys, or set Scope to ScopeIP or ScopeGlobal"))
 	}
 
@@ -225,24 +228,26 @@ func (c *Config) resolve() error {
 	for i, method := range c.Methods {
 		c.Methods[i] = strings.ToUpper(method)
 	}
-	// Stores count in milliseconds.
-	for _, d := range []*time.Duration{&c.CacheDuration, &c.LockTTL} {
-		*d = (min(*d, forever) + time.Millisecond - 1).Truncate(time.Millisecond)
-	}
 	return errors.Join(errs...)
 }
 
-func badField(field, format string, args ...any) error {
-	return saying(ErrInvalidConfig, "Config." + field + " " + fmt.Sprintf(format, args...))
+func (c *Config) forEngine() engine.Config {
+	_, inMemory := c.Store.(*MemoryStore)
+	return engine.Config{
+		Store: c.Store, Namespace: c.Namespace, Cipher: c.Cipher, Logger: c.Logger,
+		OnDuplicate: string(c.OnDuplicate), OnAbandoned: string(c.OnAbandoned),
+		CacheDuration: c.CacheDuration, DoubtDuration: c.DoubtDuration, LockTTL: c.LockTTL,
+		WaitTimeout: c.WaitTimeout, StoreTimeout: c.StoreTimeout, DisconnectGrace: cmp.Or(c.DisconnectGrace, time.Minute),
+		MaxResponseBytes: c.MaxResponseBytes, Lenient: true, NonBlocking: inMemory,
+	}
 }
 
 func checkStore(store Store) error {
-	if v := reflect.ValueOf(store); v.Kind() == reflect.Pointer && v.IsNil() {
-		return badField("Store", "is a nil %T", store)
+	if err := engine.CheckStore(store); err != nil {
+		return err
 	}
-	// The constructors of this package's stores return no error of their own.
 	if own, ok := store.(interface{ flaw() string }); ok && own.flaw() != "" {
-		return badField("Store", "%s", own.flaw())
+		return refusal.BadField("Store", "%s", own.flaw())
 	}
 	return nil
 }
@@ -250,30 +255,8 @@ func checkStore(store Store) error {
 func checkTokens(field string, names ...string) error {
 	for _, name := range names {
 		if !wire.IsToken(name) {
-			return badField(field, "has %q, which HTTP does not allow as a name", name)
+			return refusal.BadField(field, "has %q, which HTTP does not allow as a name", name)
 		}
 	}
 	return nil
-}
-
-// choose resolves a choice that may have come from a file or the environment. The first is the default.
-func choose[T ~string](field string, value *T, choices ...T) error {
-	clean := cmp.Or(T(strings.ToLower(strings.TrimSpace(string(*value)))), choices[0])
-	if !slices.Contains(choices, clean) {
-		return badField(field, "is %q; use one of %q", *value, choices)
-	}
-	*value = clean
-	return nil
-}
-
-func amount[T ~int64](field string, value *T, byDefault T) error {
-	if *value < 0 {
-		return badField(field, "is %v; it cannot be negative, and 0 means %v", *value, byDefault)
-	}
-	*value = cmp.Or(*value, byDefault)
-	return nil
-}
-
-func (m *Middleware) log() *slog.Logger {
-	return cmp.Or(m.cfg.Logger, slog.Default())
 }

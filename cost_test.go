@@ -46,8 +46,8 @@ func TestAllocations(t *testing.T) {
 			h.ServeHTTP(w, r)
 		}))
 	}
-	assert.LessOrEqual(t, allocations(header("Idempotency-Key", "")), 6, "a first request")
-	assert.LessOrEqual(t, allocations(header("Idempotency-Key", "")), 2, "a replay")
+	assert.LessOrEqual(t, allocations(header("Idempotency-Key", "")), 9, "a first request; Fiber's takes 11")
+	assert.LessOrEqual(t, allocations(header("Idempotency-Key", "")), 5, "a replay; Fiber's takes 8")
 	assert.Zero(t, allocations(method(http.MethodGet)), "another method")
-	assert.Zero(t, allocations(), "no key")
+	assert.LessOrEqual(t, allocations(), 3, "no key, whose handler can still use steps")
 }

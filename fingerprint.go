@@ -7,71 +7,82 @@ import (
 	"net/http"
 
 	"github.com/idempotency/idempotency/internal/digest"
+	"github.com/idempotency/idempotency/internal/refusal"
 	"github.com/idempotency/idempotency/internal/spool"
 	"github.com/idempotency/idempotency/store"
 )
 
-// A Fingerprint identifies a request. Two requests are the same if their fingerprints are ==.
+// A Fingerprint identifies a request, in 32 bytes. Two requests are the same if their fingerprints are ==.
 // The first half covers the target, and the second the content. It is a stored format.
 type Fingerprint = store.Fingerprint
 
 const half = len(Fingerprint{}) / 2
 
-// mismatch says which half differs.
-func mismatch(f, other Fingerprint) *Error {
-	what := "content (body or media type)"
-	if [half]byte(f[:]) != [half]byte(other[:]) {
-		what = "target (method, host, path or query)"
-		if [half]byte(f[half:]) != [half]byte(other[half:]) {
-			what += " and content"
-		}
-	}
-	return saying(ErrMismatch, "This idempotency key was first used for a request with a different " + what + ". Repeat that request, or use a new key.")
-}
-
 // fingerprint reads the whole body, so that the handler never starts on half a request.
-func (x *exchange) fingerprint() (f Fingerprint, refusal *Error) {
-	err := x.body.Fill()
-	used := x.body.Size() < x.r.ContentLength // by earlier middleware, since a body that ends early is an error
-	if errors.Is(err, http.ErrBodyReadAfterClose) && x.body.Size() == 0 {
-		used, err = x.r.ContentLength != 0, nil
+func fingerprint(cfg *Config, r *http.Request, body *spool.Body, queue *digest.Queue) (f Fingerprint, _ *Error) {
+	err := body.Fill()
+	used := body.Size() < r.ContentLength // by earlier middleware, since a body that ends early is an error
+	if errors.Is(err, http.ErrBodyReadAfterClose) && body.Size() == 0 {
+		used, err = r.ContentLength != 0, nil
 	}
 	if err != nil {
 		return f, bodyRefusal(err)
 	}
-	var content [sha256.Size]byte
-	if custom := x.m.cfg.Fingerprint; custom != nil {
+
+	var target, content [sha256.Size]byte
+	if cfg.Fingerprint != nil {
 		var b []byte
-		x.body.Lend(x.r, func(r *http.Request) { b, err = custom(r) })
+		body.Lend(r, func(r *http.Request) { b, err = cfg.Fingerprint(r) })
 		if err != nil && !errors.Is(err, spool.ErrDisk) {
-			return f, because(saying(ErrUnreadableBody, "The request body is not in the form that this endpoint expects, and nothing was done. Correct it and send it again."), err)
+			return f, refusal.Because(errMalformedBody, err)
 		}
 		content = digest.Custom(b)
-	} else {
-		content, err = digest.Content(x.r, x.body, used, &x.m.parsing)
-		if err != nil && errors.Is(err, x.r.Context().Err()) {
-			return f, because(errCancelled, err)
-		}
+	} else if content, err = digest.Content(r, body, used, queue); err != nil && errors.Is(err, r.Context().Err()) {
+		return f, refusal.Because(errCancelled, err)
 	}
 	if err != nil {
 		return f, bodyRefusal(err)
 	}
-	target := digest.Target(x.r)
+	if cfg.Target != nil {
+		body.Lend(r, func(r *http.Request) { target = digest.CustomTarget(r.Method, cfg.Target(r)) })
+	} else {
+		target = digest.Target(r)
+	}
 	copy(f[:half], target[:])
 	copy(f[half:], content[:])
 	return f, nil
 }
 
+// mismatch says which half differs.
+func mismatch(first, now Fingerprint) *Error {
+	what := "content (body or media type)"
+	if [half]byte(first[:]) != [half]byte(now[:]) {
+		what = "target (method, host, path or query)"
+		if [half]byte(first[half:]) != [half]byte(now[half:]) {
+			what += " and content"
+		}
+	}
+	return refusal.Saying(ErrMismatch, "This idempotency key was first used for a request with a different "+what+". "+refusal.MismatchAdvice)
+}
+
+var (
+	errMalformedBody = refusal.Saying(ErrUnreadableBody,
+		"The request body is not in the form that this endpoint expects, and nothing was done. Correct it and send it again.")
+	errBodyUsed = refusal.Saying(ErrInvalidConfig, "Earlier middleware has read the request body, so requests cannot be told apart. "+
+		"It must put the body back, with a ContentLength that fits, or Config.Fingerprint must be set.")
+	errNoRoomForBody = refusal.Saying(ErrStoreUnavailable,
+		"The server has no room for the request body, so this request was not run. Retry shortly with the same key.")
+)
+
 func bodyRefusal(err error) *Error {
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return saying(ErrRequestTooLarge, fmt.Sprintf("The request body is over the limit of %d bytes, and nothing was done. Send a smaller one.", tooLarge.Limit))
+		return refusal.Saying(ErrRequestTooLarge, fmt.Sprintf("The request body is over the limit of %d bytes, and nothing was done. Send a smaller one.", tooLarge.Limit))
 	}
 	switch {
 	case errors.Is(err, digest.ErrBodyUsed):
-		return saying(ErrInvalidConfig, "Earlier middleware has read the request body, so requests cannot be told apart. " +
-			"It must put the body back, with a ContentLength that fits, or Config.Fingerprint must be set.")
+		return errBodyUsed
 	case errors.Is(err, spool.ErrDisk):
-		return because(saying(ErrStoreUnavailable, "The server has no room for the request body, so this request was not run. Retry shortly with the same key."), err)
+		return refusal.Because(errNoRoomForBody, err)
 	}
-	return because(ErrUnreadableBody, err)
+	return refusal.Because(ErrUnreadableBody, err)
 }

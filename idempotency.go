@@ -8,51 +8,47 @@
 // Authentication and authorization go before the middleware, since a replay skips
 // everything inside it. Keys are kept apart by user, through [Config.UserID].
 //
-// A process can die between a side effect and its record. The next run is then told so,
-// through [Operation.Recovered], or refused, under [AbandonedReject]. Package sqlstore
-// closes that gap for side effects in a database.
+// A process can crash between a side effect and its record. The next run is then told so,
+// through [Operation.Recovered], or refused, under [AbandonedReject]. Packages sqlstore and pgxstore
+// close that gap for writes to a database, and the steps of package once for calls to other services.
 package idempotency
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/idempotency/idempotency/internal/backlog"
 	"github.com/idempotency/idempotency/internal/capture"
+	"github.com/idempotency/idempotency/internal/clientkey"
 	"github.com/idempotency/idempotency/internal/digest"
+	"github.com/idempotency/idempotency/internal/engine"
 	"github.com/idempotency/idempotency/internal/framework"
-	"github.com/idempotency/idempotency/internal/grace"
-	"github.com/idempotency/idempotency/internal/lease"
+	"github.com/idempotency/idempotency/internal/notes"
+	"github.com/idempotency/idempotency/internal/refusal"
 	"github.com/idempotency/idempotency/internal/spool"
-	"github.com/idempotency/idempotency/internal/txn"
-	"github.com/idempotency/idempotency/internal/waiting"
 )
 
 // A Middleware protects handlers from running twice. It is safe for concurrent use.
 // A route that needs other settings gets a Middleware of its own, with the same [Store].
 type Middleware struct {
-	cfg       Config
-	instant   bool // the store never blocks, so its calls need no deadline
-	leases    *lease.Keeper
-	waiters   waiting.Rooms[awaited, answer]
-	parsing   digest.Queue
-	saves     backlog.Backlog
-	takeBacks backlog.Backlog
-	doubted   sync.Once // a guest has come with a credential
+	cfg          Config
+	engine       *engine.Engine
+	parsing      digest.Queue
+	guestWarning sync.Once
 }
 
 // New returns a Middleware. Its error matches [ErrInvalidConfig] and names each bad field.
 func New(cfg Config) (*Middleware, error) {
-	if err := cfg.resolve(); err != nil {
+	ownErr := cfg.resolve()
+	e, err := engine.New(cfg.forEngine())
+	if err := errors.Join(err, ownErr); err != nil {
 		return nil, err
 	}
-	_, instant := cfg.Store.(*MemoryStore)
-	return &Middleware{cfg: cfg, instant: instant, leases: lease.NewKeeper(cfg.LockTTL)}, nil
+	return &Middleware{cfg: cfg, engine: e}, nil
 }
 
 // Handler protects next.
@@ -72,283 +68,356 @@ func (m *Middleware) RejectHandler(next http.Handler) http.Handler {
 	return &route{m, next, InFlightReject}
 }
 
+// ID returns the ID of an operation, given its scope and key as in [Operation].
+func (m *Middleware) ID(scope, key string) string {
+	return engine.RequestID(m.cfg.Namespace, scope, key)
+}
+
+// Forget deletes the record of an operation, so that its key runs again. It is for an operator who has found out
+// that the operation did not take effect. id is as in [Operation] and the logs; see [Middleware.ID].
+// It returns [ErrNotFound], or [ErrInProgress] under a live lock. It refuses an operation that has steps,
+// which would run again: settle that with a verdict from package admin.
+func (m *Middleware) Forget(ctx context.Context, id string) error { return m.engine.Forget(ctx, id) }
+
+// Shutdown waits for the saves that are being retried in the background. Call it after
+// [http.Server.Shutdown], and before closing the store's client. If ctx ends first it
+// gives up, logs the ID of each operation whose outcome is lost, and returns an error.
+func (m *Middleware) Shutdown(ctx context.Context) error { return m.engine.Shutdown(ctx) }
+
+// DoNotStore is the handler's word that nothing has happened: its response is sent but not
+// stored, and the key is free for a retry. After a Recovered run or a step the operation stays
+// unfinished instead, since something may have happened before. The transaction of sqlstore.Tx is rolled back,
+// whatever the status. Within a once function or a step, it speaks of that alone. Elsewhere it does nothing.
+func DoNotStore(ctx context.Context) { engine.DoNotStore(ctx) }
+
 type route struct {
 	m          *Middleware
 	next       http.Handler
 	onInFlight InFlightPolicy
 }
 
-// An exchange is one request on its way through a route. It stays on its goroutine's stack.
-type exchange struct {
-	lock
-	route *route
-	w     http.ResponseWriter
-	r     *http.Request
-	body  *spool.Body
-	key   clientKey
-	scope keySpace
-	slot  *txn.Slot
-	event Event
+func (rt *route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	cfg := &rt.m.cfg
+	covered := slices.Contains(cfg.Methods, r.Method) && (cfg.Skip == nil || !cfg.Skip(r))
+	outer, _ := r.Context().Value(exchangeKey{}).(*exchange)
+	if !covered && outer == nil {
+		rt.next.ServeHTTP(w, r)
+		return
+	}
+	x := &exchange{route: rt, w: w, r: r, keyLine: r.Header.Get(cfg.Header)}
+	if !covered {
+		x.passWithin(outer)
+		return
+	}
+
+	x.body = spool.New(r, cfg.MaxRequestBytes)
+	defer x.body.Close()
+	var refused *Error
+	x.key, refused = readKey(cfg, r, x.body)
+	switch {
+	case refused == nil && outer.encloses(x):
+		x.passWithin(outer)
+	case refused == nil && x.key.Text == "" && cfg.IgnoreEmptyKey:
+		x.keyless = true
+		x.answer(x.runUnrecorded())
+	default:
+		x.protect(refused)
+	}
 }
 
-func (rt *route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	m := rt.m
-	x := exchange{lock: lock{m: m}, route: rt, w: w, r: r}
-	if !slices.Contains(m.cfg.Methods, r.Method) || m.cfg.Skip != nil && m.cfg.Skip(r) {
-		x.pass()
-		return
-	}
+// An exchange is one request on its way through a route. While the handler runs, it is the handler's context.
+type exchange struct {
+	*engine.Run // nil until then
 
-	x.body = spool.New(r, m.cfg.MaxRequestBytes)
-	defer x.body.Close()
-	var refusal *Error
-	x.key, refusal = x.readKey()
-	if refusal == nil && (x.key.text == "" && m.cfg.IgnoreEmptyKey || runFrom(r.Context()).encloses(m, r, x.key)) {
-		x.pass()
-		return
-	}
+	route   *route
+	w       http.ResponseWriter
+	r       *http.Request
+	body    *spool.Body // nil if the route does not cover the request
+	key     clientkey.Key
+	keyLine string // the request's Config.Header, even if the key came from elsewhere
+	keyless bool   // under IgnoreEmptyKey
+	scope   string
+	event   engine.Event
 
-	if m.cfg.Observe != nil {
-		defer x.observe()
-	}
-	if refusal == nil {
-		refusal = x.protect()
-	}
-	if refusal != nil {
-		x.refuse(refusal)
-	}
-	if x.event.Outcome == OutcomeReplayed || x.event.Outcome == OutcomeRefused {
-		framework.StopHandler(w, r)
-	}
+	// What the handler is given.
+	request http.Request
+	reader  spool.Reader
+	writer  capture.Writer
+
+	misnested atomic.Bool // an inner route has refused this request for its settings
 }
 
 // protect runs the handler, replays its response, or says why it does neither.
-func (x *exchange) protect() (refusal *Error) {
-	if x.key.text == "" {
-		return x.m.missingKey()
+func (x *exchange) protect(refused *Error) {
+	m := x.route.m
+	if m.cfg.Observe != nil {
+		defer func() { m.cfg.Observe(x.r, Event(x.event)) }()
 	}
-	if x.scope, refusal = x.readScope(); refusal != nil {
-		return refusal
-	}
-	fingerprint, refusal := x.fingerprint()
-	if refusal != nil {
-		return refusal
-	}
-	x.makeClaim(fingerprint)
-	x.doubtGuest()
-
-	found, err := x.acquire()
-	if x.route.onInFlight == InFlightWait && x.inFlight(found) {
-		found, err = x.wait(found)
+	dryRun := m.cfg.DryRun != nil && x.isDryRun()
+	var stored []byte
+	if refused == nil {
+		stored, refused = x.begin(dryRun)
 	}
 	switch {
-	case err != nil:
-		return storeRefusal(err)
-	case found.State.HasLock():
-		return x.run(found.State == StateRecovered)
-	case found.State == StateCompleted:
-		return x.answerCompleted(found)
-	case found.State != StateLocked && found.State != StateAbandoned:
-		return because(ErrInvalidRecord, fmt.Errorf("the store reported %v", found.State))
-	case found.Fingerprint != fingerprint:
-		return mismatch(found.Fingerprint, fingerprint)
-	case found.State == StateLocked:
-		return ErrInProgress
-	}
-	x.m.log().WarnContext(x.ctx, "idempotency: refused to run an abandoned operation again", "id", x.claim.ID)
-	return ErrOutcomeUnknown
-}
-
-// acquire gets the lock, or finds what stands in the way. Taking over is a
-// second claim, so that a stray copy of an ordinary one can never do it.
-func (x *exchange) acquire() (Record, error) {
-	found, err := x.bid(false)
-	switch {
-	case found.State != StateAbandoned:
-	case x.m.leases.Holds(x.claim.ID): // the store has missed our renewals, but we know better
-		found.State = StateLocked
-	case x.m.cfg.OnAbandoned == AbandonedRerun && found.Fingerprint == x.claim.Fingerprint:
-		return x.bid(true)
-	}
-	return found, err
-}
-
-// awaited is what waiters have in common, and answer is what one of them finds for all.
-type (
-	awaited struct {
-		id          string
-		fingerprint Fingerprint
-	}
-	answer struct {
-		Record
-		err error
-	}
-)
-
-func (x *exchange) inFlight(found Record) bool {
-	return found.State == StateLocked && found.Fingerprint == x.claim.Fingerprint
-}
-
-// wait acquires again and again until the original is no longer in flight, or time is up.
-func (x *exchange) wait(original Record) (Record, error) {
-	start := time.Now()
-	ctx, cancel := context.WithTimeout(x.r.Context(), x.m.cfg.WaitTimeout)
-	defer cancel()
-	a, ok := x.m.waiters.Wait(ctx, awaited{x.claim.ID, x.claim.Fingerprint}, func() (answer, waiting.News) {
-		switch found, err := x.acquire(); {
-		case x.inFlight(found):
-			return answer{}, waiting.None
-		case found.State.HasLock():
-			return answer{found, nil}, waiting.ForMe
-		default:
-			return answer{found, err}, waiting.ForAll
+	case x.Run != nil:
+		refused = x.serve()
+	case dryRun:
+		if x.event.Outcome = OutcomeDryRun; refused != nil {
+			x.event.Err = refusal.Because(refused, refused.Unwrap())
+			m.engine.LogRefusal(x.r.Context(), x.event.ID, refused)
 		}
+		refused = x.runUnrecorded()
+	case refused == nil:
+		if refused = replay(x.w, x.r, stored, x.key.Sent); refused == nil {
+			x.event.Outcome = OutcomeReplayed
+		}
+	}
+	if x.answer(refused); x.Run == nil {
+		framework.StopHandler(x.w, x.r)
+	}
+}
+
+// begin works out which operation the request is, and asks the engine for its lock.
+func (x *exchange) begin(dryRun bool) (stored []byte, refused *Error) {
+	m := x.route.m
+	if x.key.Text == "" {
+		return nil, missingKey(&m.cfg)
+	}
+	if x.scope, refused = readScope(&m.cfg, x.r, x.body); refused != nil {
+		return nil, refused
+	}
+	req := engine.Request{
+		ID:       m.ID(x.scope, x.key.Text),
+		Label:    notes.Label{Scope: x.scope, Key: x.key.Text, Method: x.r.Method, Path: digest.Path(x.r)},
+		Mismatch: mismatch, Wait: x.route.onInFlight == InFlightWait && !dryRun, OnlyFirst: dryRun,
+	}
+	if req.Fingerprint, refused = fingerprint(&m.cfg, x.r, x.body, &m.parsing); refused != nil {
+		return nil, refused
+	}
+	if isGuestWithCredential(&m.cfg, x.r, x.scope) {
+		m.guestWarning.Do(func() {
+			m.engine.Log().WarnContext(x.r.Context(), "idempotency: Config.UserID took a request with an Authorization header for a guest's; "+
+				"guests at one address share keys and responses, so authenticate before the middleware", "id", req.ID)
+		})
+	}
+	x.Run, stored, refused = m.engine.Begin(x.r.Context(), req, &x.event)
+	return stored, refused
+}
+
+// runUnrecorded runs the handler with no lock and no record. Steps and transactions work all the same.
+func (x *exchange) runUnrecorded() *Error {
+	e := x.route.m.engine
+	if x.Run = e.Unrecorded(x.r.Context()); e.HasTransactions() {
+		return x.serve()
+	}
+	defer x.Close()
+	defer spool.RemoveUploads(&x.request, x.r)
+	x.route.next.ServeHTTP(x.w, x.handlersRequest()) // no commit can fail, so nothing is held back
+	x.End(engine.Ending{Answer: engine.Success})
+	return nil
+}
+
+func (x *exchange) handlersRequest() *http.Request {
+	x.request = *x.r.WithContext(x)
+	if x.Recorded() {
+		x.reader = x.body.Reader()
+		spool.Attach(&x.request, &x.reader)
+	} else if x.body.Touched() {
+		spool.Attach(&x.request, x.body.Rest())
+	}
+	return &x.request
+}
+
+// serve calls the handler, has its response saved, and only then sends it. A refusal replaces the response.
+func (x *exchange) serve() *Error {
+	cfg, returned := &x.route.m.cfg, false
+	x.writer.Init(x.w, x, capture.Options{
+		Limit: x.route.m.engine.Config().MaxResponseBytes, KeepStreams: cfg.ReplayStreams && x.Recorded(), Head: x.r.Method == http.MethodHead,
 	})
-	if x.event.Waited = time.Since(start); !ok {
-		return original, nil
-	}
-	return a.Record, a.err
-}
+	defer spool.RemoveUploads(&x.request, x.r)
+	defer x.writer.Close()
+	defer x.Close()
+	defer func() {
+		if !returned { // the handler or the store has panicked
+			x.writer.Finish()
+			if inTx := x.SealTx(); !x.writer.Discard() && inTx {
+				x.writer.Cut(x.r) // outer middleware may recover, and end the stream as if it were whole
+			}
+		}
+	}()
 
-// A run is one call of the handler, under the lock. It is also the handler's context.
-type run struct {
-	grace.Context
-	lock       lock
-	onInFlight InFlightPolicy
-	key        clientKey
-	keyLine    string // the request's Config.Header, even if the key came from elsewhere
-	scope      keySpace
-	recovered  bool
-	slot       *txn.Slot
-
-	request http.Request
-	body    spool.Reader
-	writer  capture.Writer
-	lease   lease.Lease
-
-	doNotStore atomic.Bool
-	misnested  atomic.Bool // an inner route has refused this request for its settings
-	returned   atomic.Bool // the handler has ended, in whatever way
-
-	record   []byte // set once the handler has ended or hijacked
-	tooLarge bool   // the store refused the record, which is now a marker
-	saving   bool   // a background save has taken these fields and the lease over
-}
-
-// run calls the handler, saves its response, and only then sends it.
-func (x *exchange) run(recovered bool) *Error {
-	cfg := &x.m.cfg
-	if x.event.Recovered = recovered; recovered {
-		x.m.log().WarnContext(x.ctx, "idempotency: running an abandoned operation again", "id", x.claim.ID)
-	}
-	run := &run{
-		lock: x.lock, onInFlight: x.route.onInFlight, key: x.key, keyLine: x.keyLine(), scope: x.scope,
-		recovered: recovered, slot: x.slot, body: x.body.Reader(),
-	}
-	run.Init(x.r.Context(), cfg.DisconnectGrace)
-	run.request = *x.r.WithContext(run)
-	spool.Attach(&run.request, &run.body)
-	run.writer.Init(x.w, run, capture.Options{Limit: cfg.MaxResponseBytes, KeepStreams: cfg.ReplayStreams, Head: x.r.Method == http.MethodHead})
-	x.m.leases.Hold(&run.lease, x.claim.ID, run)
-	defer x.cleanUp(run)
-
-	x.route.next.ServeHTTP(&run.writer, &run.request)
-	run.returned.Store(true)
-
-	refusal := x.settle(run, run.writer.Finish())
-	switch {
-	case refusal == nil:
-		run.writer.Send()
-	case !run.writer.Discard():
-		if x.event.Err = refusal; run.writer.Cut(x.r) {
+	x.route.next.ServeHTTP(&x.writer, x.handlersRequest())
+	refused := x.end(x.writer.Finish())
+	switch returned = true; {
+	case refused == nil:
+		x.writer.Send()
+	case !x.writer.Discard():
+		if x.event.Err = refused; x.writer.Cut(x.r) {
 			panic(http.ErrAbortHandler)
 		}
 		return nil
 	}
-	return refusal
+	return refused
 }
 
-// settle records how the run ended. A refusal replaces the handler's response.
-func (x *exchange) settle(run *run, result capture.Result) *Error {
-	failed := result.Status >= http.StatusBadRequest
-	free := run.doNotStore.Load() || failed && run.misnested.Load()
-	inTx := x.slot.Seal()
-	if result.Streamed && run.Err() != nil { // the handler may have stopped half-way
-		result.Whole, result.Regretted = false, result.Regretted || x.slot.Open()
+// end tells the engine what the handler answered.
+func (x *exchange) end(result capture.Result) *Error {
+	m, inTx := x.route.m, x.SealTx()
+	if !x.Recorded() && !inTx {
+		return x.End(engine.Ending{Answer: engine.Success})
 	}
-	switch {
-	case result.Silent && run.Err() != nil:
-		return x.giveUp(run, free)
-	case result.Silent && framework.RespondsItself(x.w):
-		return x.bypassed(run, free, inTx)
-	case inTx && !free && !failed:
-		return x.commit(run, result)
-	case free && !failed && x.slot.Open(): // right for an error inside a 200, and otherwise a lost write
-		x.m.log().WarnContext(x.ctx, "idempotency: rolling back the transaction of a success with DoNotStore", "id", x.claim.ID)
-		fallthrough
-	case free || !x.m.cfg.CacheStatuses.has(result.Status):
-		x.finish(run, OutcomeReleased, Store.Release)
+	if result.Status >= http.StatusBadRequest && x.misnested.Load() {
+		DoNotStore(x)
+	}
+	cancelled := (result.Silent || result.Streamed) && x.Err() != nil
+	bypassed := result.Silent && !cancelled && framework.RespondsItself(x.w)
+	ending, keep := endingOf(result, circumstances{cancelled, bypassed, inTx}, m.cfg.CacheStatuses)
+	if keep {
+		ending.Response = toReplay(&x.writer, m.cfg.OmitHeaders)
+	}
+	refused := x.End(ending)
+
+	// Without a word from the handler, net/http would send an empty 200.
+	switch free := x.SaidDoNotStore(); {
+	case bypassed:
+		m.engine.Log().ErrorContext(x.r.Context(), "idempotency: the "+framework.Advice, "id", x.event.ID)
+		if framework.HasResponded(x.w) && (free || !inTx) {
+			return nil
+		}
+		return refusal.Saying(ErrInvalidConfig, "The server's "+framework.Advice+".")
+	case !result.Silent || !cancelled:
+		return refused
+	case errors.Is(context.Cause(x), ErrLockLost):
+		x.event.Outcome = OutcomeLockLost
+		return ErrInProgress
+	case x.Recorded() && x.Unfinished():
+		return ErrOutcomeUnknown
+	}
+	return errCancelled
+}
+
+// circumstances are what a captured response does not show.
+type circumstances struct {
+	cancelled bool // the handler's context has ended, so it may have stopped half-way
+	bypassed  bool // its response, if it had one, went to a framework instead
+	inTx      bool
+}
+
+// endingOf says what kind of answer a response is, and whether it is whole enough to keep.
+func endingOf(result capture.Result, c circumstances, wanted StatusClass) (_ engine.Ending, keep bool) {
+	answer := engine.Failure
+	switch status := result.Status; {
+	case result.Silent && c.cancelled, c.bypassed && c.inTx:
+		return engine.Ending{Answer: engine.NoAnswer}, false
+	case c.bypassed:
+		return engine.Ending{Answer: engine.Failure}, false
+	case status < http.StatusBadRequest:
+		answer = engine.Success
+	case status < http.StatusInternalServerError && !slices.Contains(invitesRetry, status):
+		answer = engine.Decline
+	}
+	return engine.Ending{Answer: answer, Unwanted: !wanted.has(result.Status), Retracted: result.LateError || c.cancelled},
+		result.Whole && !c.cancelled
+}
+
+var invitesRetry = []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests}
+
+// answer sends a refusal, if there is one.
+func (x *exchange) answer(refused *Error) {
+	if refused == nil {
+		return
+	}
+	m := x.route.m
+	refused = refusal.Because(refused, refused.Unwrap()) // the ErrorHandler's own copy
+	if x.event.Err = refused; x.event.Outcome == "" {
+		x.event.Outcome = OutcomeRefused
+	}
+	m.engine.LogRefusal(x.r.Context(), x.event.ID, refused)
+	if refused.Is(ErrInProgress) || refused.Is(ErrStoreUnavailable) {
+		x.w.Header().Set("Retry-After", "1")
+	}
+	x.withBody(x.r, func(r *http.Request) { m.cfg.ErrorHandler(x.w, r, refused) })
+}
+
+// withBody calls f with a request whose body can be read from its start.
+func (x *exchange) withBody(r *http.Request, f func(*http.Request)) {
+	if x.body != nil && x.body.Touched() {
+		x.body.Lend(r, f)
+	} else {
+		f(r)
+	}
+}
+
+func (x *exchange) isDryRun() (dry bool) {
+	x.withBody(x.r, func(r *http.Request) { dry = x.route.m.cfg.DryRun(r) })
+	return dry
+}
+
+// What the Writer asks of its exchange, beside the Run's own methods.
+
+func (x *exchange) ClientGone() bool { return x.CallerGone() }
+func (x *exchange) Streaming()       { x.EndGrace() }
+func (x *exchange) MustHold() bool   { return x.SealTx() }
+func (x *exchange) Hijacked() error  { return x.CommitNow() }
+
+// The rest is for a request that meets a route from within a protected handler.
+
+type exchangeKey struct{}
+
+// Value implements context.Context.
+func (x *exchange) Value(key any) any {
+	if key == (exchangeKey{}) {
+		return x
+	}
+	return x.Run.Value(key)
+}
+
+// isRequest reports whether r looks like the request that x began with, and not like a sub-request of it.
+func (x *exchange) isRequest(r *http.Request) bool {
+	return r.Method == x.r.Method && r.RequestURI == x.r.RequestURI && r.Header.Get(x.route.m.cfg.Header) == x.keyLine
+}
+
+// encloses reports whether a request from within x's handler belongs to x's operation. x may be nil.
+// Another Middleware may find another key in the same request, and any may find none in a body that has been read.
+func (x *exchange) encloses(inner *exchange) bool {
+	switch sameMiddleware := x != nil && inner.route.m == x.route.m; {
+	case x == nil || x.Over():
+		return false
+	case x.keyless || !x.Recorded() && !sameMiddleware: // it protects nothing, so any other route may
+		return sameMiddleware && inner.key.Text == "" && x.isRequest(inner.r)
 	default:
-		x.finish(run, run.keep(result), run.complete)
+		return inner.key.Text == x.key.Text && x.key.Text != "" || x.isRequest(inner.r) && (!sameMiddleware || inner.key.Text == "")
 	}
-	if inTx && x.event.Outcome == OutcomeLockLost {
-		return ErrInProgress // this run was rolled back, so the answer is the other's to give
-	}
-	return nil
 }
 
-// commit ends a success that has a transaction. It is tried once, and no success goes out without it.
-func (x *exchange) commit(run *run, result capture.Result) *Error {
-	outcome, err := run.keep(result), errRegretted
-	if !result.Regretted {
-		err = x.timed(run.complete)
-	}
-	if err != nil {
-		x.m.log().ErrorContext(x.ctx, "idempotency: the handler's transaction did not commit", "id", x.claim.ID, "error", err)
-		x.finish(run, OutcomeAbandoned, Store.Abandon)
-		return because(errNotCommitted, err)
-	}
-	x.event.Outcome = outcome
-	run.unlock()
-	return nil
-}
-
-// cleanUp also runs when the handler panics or calls Goexit, and lets that travel on.
-func (x *exchange) cleanUp(run *run) {
-	defer func() {
-		if !run.saving {
-			run.unlock()
+// passWithin hands on a request that needs no operation of its own: it is exempt, or outer has made one.
+func (x *exchange) passWithin(outer *exchange) {
+	r := x.r
+	var refused *Error
+	switch {
+	case !outer.encloses(x):
+		if !outer.isRequest(r) || outer.Recorded() { // a sub-request must not act on the operation that sent it
+			r = r.WithContext(context.WithValue(engine.Outside(r.Context()), exchangeKey{}, nil))
+			defer spool.RemoveUploads(r, x.r)
 		}
-		run.Cancel(context.Canceled)
-		run.writer.Close()
-		spool.RemoveUploads(&run.request, x.r)
-	}()
-	if !run.returned.Swap(true) {
-		run.writer.Finish()
-		if inTx := x.slot.Seal(); !run.writer.Discard() && inTx {
-			run.writer.Cut(x.r) // outer middleware may recover, and end the stream as if it were whole
+	case !outer.Recorded():
+	case outer.route.m != x.route.m || outer.route.onInFlight != x.route.onInFlight:
+		refused = errNested
+	case x.body != nil:
+		if scope, _ := readScope(&x.route.m.cfg, r, x.body); strings.HasPrefix(scope, userScope) && scope != outer.scope {
+			refused = errBeforeAuth
 		}
-		x.finish(run, OutcomeAbandoned, Store.Abandon)
 	}
-}
-
-func (x *exchange) observe() {
-	x.event.ID = x.claim.ID
-	x.m.cfg.Observe(x.r, x.event)
-}
-
-// What the run's Writer asks of it.
-
-func (run *run) ClientGone() bool { return run.ParentEnded() }
-func (run *run) Streaming()       { run.EndGrace() }
-func (run *run) MustHold() bool   { return run.slot.Seal() }
-
-// Hijacked commits now, since nothing can hold back what the handler sends next.
-func (run *run) Hijacked() error {
-	if !run.slot.Seal() || run.doNotStore.Load() {
-		return nil
+	switch m := x.route.m; {
+	case refused == nil:
+	case m.cfg.DryRun != nil && x.isDryRun():
+		m.engine.LogRefusal(r.Context(), outer.event.ID, refused)
+	default:
+		if outer.isRequest(r) { // a handler that sends sub-requests may have acted already
+			outer.misnested.Store(true)
+		}
+		x.answer(refused)
+		return
 	}
-	run.lock.m.leases.Drop(&run.lease)
-	run.record = marker(run.lock.claim)
-	return run.lock.call(run.lock.ctx, run.complete)
+	x.withBody(r, func(r *http.Request) { x.route.next.ServeHTTP(x.w, r) })
 }

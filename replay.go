@@ -1,14 +1,14 @@
 package idempotency
 
 import (
-	"context"
-	"errors"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/idempotency/idempotency/internal/capture"
-	"github.com/idempotency/idempotency/internal/framework"
+	"github.com/idempotency/idempotency/internal/coding"
+	"github.com/idempotency/idempotency/internal/engine"
 	"github.com/idempotency/idempotency/internal/record"
 	"github.com/idempotency/idempotency/internal/wire"
 )
@@ -19,88 +19,28 @@ var neverStored = []string{
 	"Proxy-Authorization", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade",
 }
 
-// keep makes the run's record: the handler's response if it is whole, and otherwise a marker.
-func (run *run) keep(result capture.Result) Outcome {
-	if !result.Whole {
-		run.record = marker(run.lock.claim)
-		return OutcomeUnreplayable
-	}
-	response, connection := run.writer.Response()
+// toReplay returns what is kept of a whole response.
+func toReplay(w *capture.Writer, omit []string) record.Response {
+	response, connection := w.Response()
 	response.Fields = slices.DeleteFunc(response.Fields, func(f record.Field) bool {
 		name := strings.TrimPrefix(f.Name, http.TrailerPrefix)
-		return hasName(neverStored, name) || hasName(run.lock.m.cfg.OmitHeaders, name) || capture.Lists(connection, name)
+		return hasName(neverStored, name) || hasName(omit, name) || capture.Lists(connection, name)
 	})
-	run.record = record.Encode(run.lock.claim.ID, run.lock.claim.Fingerprint, response)
-	return OutcomeStored
+	return response
 }
 
 func hasName(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(n string) bool { return len(n) == len(name) && strings.EqualFold(n, name) })
 }
 
-// marker returns the record of an operation that has completed but cannot be replayed.
-func marker(claim Claim) []byte {
-	return record.Encode(claim.ID, claim.Fingerprint, record.Response{})
-}
-
-// giveUp ends a run whose handler saw its context end and wrote nothing, which net/http would send as 200.
-func (x *exchange) giveUp(run *run, free bool) *Error {
-	lost := errors.Is(context.Cause(run), ErrLockLost)
-	if free {
-		x.finish(run, OutcomeReleased, Store.Release)
-	} else {
-		x.finish(run, OutcomeAbandoned, Store.Abandon)
-	}
-	switch {
-	case lost:
-		x.event.Outcome = OutcomeLockLost
-		return ErrInProgress
-	case !free || run.recovered:
-		return ErrOutcomeUnknown
-	}
-	return errCancelled
-}
-
-// bypassed ends a run whose response, if it had one, went to a framework instead. Its client must not get an empty 200.
-func (x *exchange) bypassed(run *run, free, inTx bool) *Error {
-	x.m.log().ErrorContext(x.ctx, "idempotency: the "+framework.Advice, "id", x.claim.ID)
-	switch {
-	case free:
-		x.finish(run, OutcomeReleased, Store.Release)
-	case inTx:
-		x.finish(run, OutcomeAbandoned, Store.Abandon)
-	default:
-		x.finish(run, run.keep(capture.Result{}), run.complete)
-	}
-	if framework.HasResponded(x.w) && (free || !inTx) {
-		return nil
-	}
-	return saying(ErrInvalidConfig, "The server's " + framework.Advice + ".")
-}
-
-// answerCompleted answers a request for an operation that has completed.
-func (x *exchange) answerCompleted(found Record) *Error {
-	// The checksum comes first, or a damaged fingerprint would pass for a mismatch.
-	status, fields, body, err := record.Decode(x.claim.ID, found.Fingerprint, found.Response, make([]record.Field, 0, 8))
-	switch {
-	case errors.Is(err, record.ErrCorrupt):
-		return because(ErrCorruptRecord, err)
-	case err != nil:
-		return because(ErrInvalidRecord, err)
-	case found.Fingerprint != x.claim.Fingerprint:
-		return mismatch(found.Fingerprint, x.claim.Fingerprint)
-	case x.m.cfg.OnDuplicate == DuplicateReject:
-		return ErrDuplicate
-	case status == 0: // a completion marker
-		return ErrUnreplayable
-	}
-	x.event.Outcome = OutcomeReplayed
-	replay(x.w, status, fields, body, x.key.sent)
-	return nil
-}
-
 // replay sends a stored response on top of the headers that outer middleware has set for this request.
-func replay(w http.ResponseWriter, status int, fields []record.Field, body []byte, key string) {
+func replay(w http.ResponseWriter, r *http.Request, stored []byte, key string) *Error {
+	status, fields, body, err := record.Decode(stored, make([]record.Field, 0, 8))
+	if err != nil {
+		return engine.Refusal(err)
+	}
+	fields, decoded := coding.Decode(r.Header, status, fields, body)
+
 	h := w.Header()
 	values := make([]string, len(fields)+1) // one allocation for all
 	set := func(name, value string) {
@@ -130,10 +70,14 @@ func replay(w http.ResponseWriter, status int, fields []record.Field, body []byt
 	}
 	set(wire.ReplayedHeader, key)
 	w.WriteHeader(status)
-	if len(body) > 0 {
-		_, _ = w.Write(body) // a client that has gone will ask again
+	// A client that has gone will ask again.
+	if decoded != nil {
+		_, _ = io.Copy(w, decoded)
+	} else if len(body) > 0 {
+		_, _ = w.Write(body)
 	}
 	for name, values := range trailers {
 		h[name] = values
 	}
+	return nil
 }

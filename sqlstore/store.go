@@ -16,6 +16,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/record"
 	"github.com/idempotency/idempotency/internal/sqldb"
+	"github.com/idempotency/idempotency/internal/txn"
 )
 
 // Config configures a [Store]. The zero value works.
@@ -153,8 +154,8 @@ func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []by
 	if len(response) > maxResponse {
 		return idempotency.ErrResponseTooLarge
 	}
-	if t := transactionFrom(ctx); t != nil && t.store == s && t.claim.Owner == c.Owner && t.decides() {
-		return t.commit(ctx, response)
+	if slot := txn.ToCommit(ctx, database{s}, c); slot != nil {
+		return slot.Commit(func(t txn.Transaction) error { return t.(*transaction).commit(ctx, response) })
 	}
 	return stillHeld(s.write(ctx, s.query.end, values(c, completed, response)...))
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/deadline"
@@ -16,7 +15,6 @@ import (
 
 var (
 	errNoOperation = errors.New("sqlstore: Tx needs the context of a request that the idempotency middleware is running on an sqlstore.Store")
-	errTooLate     = errors.New("sqlstore: Tx was called after the response was complete")
 	errRolledBack  = errors.New("the database has rolled the transaction back")
 )
 
@@ -28,27 +26,45 @@ var (
 //
 // ctx is the request's context, or derived from it. It bounds only the wait for the transaction to begin.
 func Tx(ctx context.Context) (*sql.Tx, error) {
-	t := transactionFrom(ctx)
-	if t == nil {
+	slot := txn.From(ctx)
+	if _, ok := slot.Database().(database); !ok {
 		return nil, errNoOperation
 	}
-	return t.get(ctx)
+	t, err := slot.Begin(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: cannot begin the transaction: %w", err)
+	}
+	return t.(*transaction).session.Tx, nil
 }
 
-// A transaction is one run's, and may never begin. It implements txn.Transaction.
+type database struct{ *Store }
+
+func (d database) Place() txn.Place {
+	return txn.Place{Pool: d.db, MaxConns: d.db.Stats().MaxOpenConnections}
+}
+
+func (d database) Begin(ctx context.Context, p txn.Purpose) (txn.Transaction, error) {
+	if p.Kind != txn.WithRecord {
+		return nil, errNoOperation
+	}
+	t := &transaction{store: d.Store, claim: p.Claim, log: p.Logger}
+	err := sqldb.Retry(ctx, func() (err error) {
+		t.session, err = t.begin(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.open.Store(t.claim.ID, t)
+	return t, nil
+}
+
+// A transaction implements txn.Transaction.
 type transaction struct {
-	store *Store
-	claim idempotency.Claim
-	log   *slog.Logger
-
-	beginning sync.Mutex // the handler's goroutines take turns to call get
-
-	mu         sync.Mutex // guards the rest, and is never held while the database works
-	session    session    // zero until it has begun
-	sealed     bool
-	ended      bool
-	rolledBack bool
-	result     error // of the commit
+	store   *Store
+	claim   idempotency.Claim
+	log     *slog.Logger
+	session session
 }
 
 // A session is a transaction with a context of its own, since database/sql rolls back when that ends.
@@ -60,52 +76,9 @@ type session struct {
 
 // offerTx lets the handler begin a transaction, if the claim has the lock.
 func (s *Store) offerTx(ctx context.Context, c idempotency.Claim, state idempotency.State) {
-	slot := txn.From(ctx)
-	if slot != nil && slot.Transaction == nil && (state == idempotency.StateAcquired || state == idempotency.StateRecovered) {
-		slot.Transaction = &transaction{store: s, claim: c, log: slot.Logger}
+	if state.HasLock() {
+		txn.From(ctx).Offer(database{s}, c)
 	}
-}
-
-func transactionFrom(ctx context.Context) (t *transaction) {
-	if slot := txn.From(ctx); slot != nil {
-		t, _ = slot.Transaction.(*transaction)
-	}
-	return t
-}
-
-func (t *transaction) get(ctx context.Context) (*sql.Tx, error) {
-	t.beginning.Lock()
-	defer t.beginning.Unlock()
-	if tx, err := t.adopt(session{}); tx != nil || err != nil {
-		return tx, err
-	}
-	var s session
-	err := sqldb.Retry(ctx, func() (err error) {
-		s, err = t.begin(ctx)
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("sqlstore: cannot begin the transaction: %w", err)
-	}
-	tx, err := t.adopt(s)
-	if err != nil {
-		_ = s.rollback()
-	}
-	return tx, err
-}
-
-// adopt makes s the transaction's session unless it has one, and returns what the handler may use.
-func (t *transaction) adopt(s session) (*sql.Tx, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ended || t.sealed && t.session.Tx == nil {
-		return nil, errTooLate
-	}
-	if s.Tx != nil {
-		t.session = s
-		t.store.open.Store(t.claim.ID, t)
-	}
-	return t.session.Tx, nil
 }
 
 // begin takes the row's lock, which stands in for the lease from then on.
@@ -141,55 +114,18 @@ func (s session) rollback() error {
 	return s.Rollback()
 }
 
-func (t *transaction) Begun() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.session.Tx != nil
-}
-
-func (t *transaction) Open() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.session.Tx != nil && !t.ended
-}
-
-func (t *transaction) Seal() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.sealed = true
-}
-
-// decides reports whether the record is saved by this transaction's commit, or not at all.
-func (t *transaction) decides() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.session.Tx != nil && !t.rolledBack
-}
-
-// end runs the first ending that is asked for, within ctx, and returns its result from then on.
-func (t *transaction) end(ctx context.Context, rollBack bool, ending func(session) error) error {
-	t.mu.Lock()
-	s, over, result := t.session, t.ended, t.result
-	if !over {
-		t.ended, t.rolledBack, t.result = true, rollBack, errTooLate
-	}
-	t.mu.Unlock()
-	if over || s.Tx == nil {
-		return result
-	}
-	_, err := deadline.Call(ctx, func() (struct{}, error) { return struct{}{}, ending(s) })
-	s.cut()
+func (t *transaction) end(ctx context.Context, ending func(session) error) error {
+	_, err := deadline.Call(ctx, func() (struct{}, error) { return struct{}{}, ending(t.session) })
+	t.session.cut()
 	t.store.open.CompareAndDelete(t.claim.ID, t)
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.result = wrap(err)
-	return t.result
+	return wrap(err)
 }
+
+func (t *transaction) Commit(ctx context.Context) error { return t.end(ctx, session.Commit) }
 
 // Rollback has no error to report: a transaction that cannot be rolled back loses its connection.
 func (t *transaction) Rollback(ctx context.Context) {
-	_ = t.end(ctx, true, func(s session) error {
+	_ = t.end(ctx, func(s session) error {
 		_, err := s.ExecContext(s.ctx, rollBackAndRenew(t.store.dialect, t.claim))
 		if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
 			t.logMistake(ctx, "Commit or Rollback")
@@ -200,7 +136,7 @@ func (t *transaction) Rollback(ctx context.Context) {
 
 func (t *transaction) commit(ctx context.Context, response []byte) error {
 	query, args := t.store.query.commit, append(values(t.claim, abandoned, nil), response)
-	return t.end(ctx, false, func(s session) error {
+	return t.end(ctx, func(s session) error {
 		now, err := change(s.ctx, s.Tx, query, args...)
 		if now == completed {
 			return s.Commit()

@@ -4,15 +4,9 @@ package backlog
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
-)
-
-const (
-	firstPause   = 10 * time.Millisecond
-	longestPause = 500 * time.Millisecond
 )
 
 // A Backlog is a set of jobs, each with a goroutine. The zero value is ready.
@@ -26,14 +20,10 @@ type job struct {
 	done   chan struct{}
 }
 
-// Go runs f in the background, unless limit jobs are running already.
-// Its context ends with ctx, after lifetime, or at Stop.
-func (b *Backlog) Go(ctx context.Context, lifetime time.Duration, limit int, f func(context.Context)) {
+// Go runs f in the background. Its context ends with ctx, after lifetime, or at Stop.
+func (b *Backlog) Go(ctx context.Context, lifetime time.Duration, f func(context.Context)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if len(b.jobs) >= limit {
-		return
-	}
 	if b.jobs == nil {
 		b.jobs = map[*job]struct{}{}
 	}
@@ -79,24 +69,4 @@ func (b *Backlog) list() []*job {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.Collect(maps.Keys(b.jobs))
-}
-
-// Retry calls try, with growing pauses, until it reports success. It returns false if ctx ends first.
-func Retry(ctx context.Context, try func() bool) bool {
-	for pause := firstPause; !try(); pause = min(2*pause, longestPause) {
-		if !Sleep(ctx, pause/2+rand.N(pause/2)) {
-			return false
-		}
-	}
-	return true
-}
-
-// Sleep returns false if ctx ends before d has passed.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

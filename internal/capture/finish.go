@@ -17,8 +17,8 @@ type Result struct {
 	Silent   bool // it wrote nothing, not even a status
 	Streamed bool // the client may have some of the response already
 	Whole    bool // Response holds all of it
-	// Regretted means that it gave an error status after another, which HTTP cannot take back.
-	Regretted bool
+	// LateError means that it gave an error status after another, which HTTP cannot take back.
+	LateError bool
 }
 
 // Finish ends the handler's use of the Writer.
@@ -34,7 +34,7 @@ func (w *Writer) Finish() Result {
 	w.noteLateChanges()
 	w.silent = silent
 	short := w.written < w.declared && !w.bodyless()
-	return Result{Status: w.status, Silent: silent, Streamed: w.streaming, Whole: !w.partial && !short, Regretted: w.regretted}
+	return Result{Status: w.status, Silent: silent, Streamed: w.streaming, Whole: !w.partial && !short, LateError: w.lateError}
 }
 
 // noteLateChanges looks at what has happened to the map since WriteHeader, of which only trailers count.
@@ -73,7 +73,7 @@ func (w *Writer) sendHeader() {
 		w.header.restore(h)
 		for _, e := range w.trailers {
 			if strings.HasPrefix(e.name, http.TrailerPrefix) {
-				h[e.name] = e.values // HTTP/1.1 leaves room only for trailers that it knows of by now
+				h[e.name] = slices.Clone(e.values) // HTTP/1.1 leaves room only for trailers that it knows of by now
 			}
 		}
 	}

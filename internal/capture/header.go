@@ -8,8 +8,8 @@ import (
 	"github.com/idempotency/idempotency/internal/record"
 )
 
-// A snapshot is a header map at one moment, sorted by name. It shares the map's value
-// slices, which Set, Add and Del leave as they are.
+// A snapshot is a header map at one moment, sorted by name. Its values are copies, since a
+// handler can change a slice in place, and are copied again on the way out, since snapshots are pooled.
 type snapshot []entry
 
 type entry struct {
@@ -22,7 +22,9 @@ func (s snapshot) take(h http.Header) snapshot {
 		return s
 	}
 	for name, values := range h {
-		s = append(s, entry{name, values})
+		s = slices.Grow(s, 1)[:len(s)+1]
+		e := &s[len(s)-1]
+		e.name, e.values = name, append(e.values[:0], values...)
 	}
 	slices.SortFunc(s, func(a, b entry) int { return strings.Compare(a.name, b.name) })
 	return s
@@ -46,7 +48,7 @@ func (s snapshot) equal(h http.Header) bool {
 
 func (s snapshot) copyTo(h http.Header) {
 	for _, e := range s {
-		h[e.name] = slices.Clip(e.values)
+		h[e.name] = slices.Clone(e.values)
 	}
 }
 

@@ -57,7 +57,7 @@ type Writer struct {
 	partial   bool // body is not the whole response
 	late      bool // the handler changed the map after WriteHeader
 	interim   bool // it sent a 1xx
-	regretted bool
+	lateError bool
 	finished  bool
 	silent    bool // it finished without writing
 }
@@ -96,7 +96,7 @@ func (w *Writer) WriteHeader(status int) {
 	switch {
 	case w.finished || w.hijacked:
 	case w.status != 0:
-		w.regretted = w.regretted || status >= http.StatusBadRequest
+		w.lateError = w.lateError || status >= http.StatusBadRequest
 	case status < 100 || status > 999:
 		panic(fmt.Sprintf("invalid WriteHeader code %v", status)) // now, as net/http would, and not after the save
 	case status < http.StatusOK && status != http.StatusSwitchingProtocols:

@@ -45,6 +45,12 @@ func CustomTarget(method, target string) [sha256.Size]byte {
 // Custom hashes what the program has chosen to stand for the content.
 func Custom(b []byte) [sha256.Size]byte { return sumOf([]byte{0, 0, canon.AsCustom}, b) }
 
+// Path returns the path as the client sent it.
+func Path(r *http.Request) string {
+	path, _ := sentTarget(r)
+	return path
+}
+
 // sentTarget returns the path and query as the client sent them. Routers rewrite r.URL, but not r.RequestURI.
 func sentTarget(r *http.Request) (path, query string) {
 	if r.RequestURI == "" { // made in this process

@@ -1,4 +1,4 @@
-// Package grace is the handler's context: the request's, except that it outlives a client that hangs up.
+// Package grace is a run's context: its caller's, except that it outlives a client that hangs up.
 package grace
 
 import (
@@ -10,7 +10,8 @@ import (
 )
 
 // A Context has its parent's values and deadline, and is cancelled a grace period after it.
-// It makes its channel and timers only when someone looks, which a fast handler never does.
+// It is made of package context's own parts, on first use: they cost eight allocations or more,
+// which would put a first request above Fiber's count.
 type Context struct {
 	parent  context.Context
 	watched atomic.Pointer[watch] // written under mu
@@ -40,16 +41,18 @@ func (c *Context) Deadline() (time.Time, bool) { return c.parent.Deadline() }
 func (c *Context) Done() <-chan struct{} { return c.watch().Done() }
 
 // Err implements context.Context.
-func (c *Context) Err() error { return c.watch().Err() }
-
-// Value implements context.Context. Package context calls Done or Err before it asks
-// for the value through which it finds a cause, so that request reaches the watch.
-func (c *Context) Value(key any) any {
-	if w := c.watched.Load(); w != nil {
-		return w.Value(key)
+func (c *Context) Err() error {
+	w := c.watch()
+	if c.ParentEnded() { // AfterFunc may not have run yet
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.follow(w)
 	}
-	return c.parent.Value(key)
+	return w.Err()
 }
+
+// Value implements context.Context.
+func (c *Context) Value(key any) any { return c.watch().Value(key) }
 
 // ParentEnded reports whether the request's own context has ended.
 func (c *Context) ParentEnded() bool { return c.parent.Err() != nil }

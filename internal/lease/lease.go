@@ -3,145 +3,122 @@ package lease
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 const (
-	// A lock gets a timer of its own only if it is still held at the next roll call.
-	rollCallAfter = 10 * time.Millisecond
+	// A run that lasts longer than this is slow.
+	slowAfter = 10 * time.Millisecond
 	// Renewals overlap, so that one that hangs does not use up the lease.
 	maxOverlap = 3
 )
 
 // A Holder is the run behind a lock.
 type Holder interface {
-	// Lingering is called once, a few milliseconds into a run that has not ended by then.
-	Lingering()
+	// TookLong is called once, a few milliseconds into a run that has not ended by then.
+	TookLong()
 	// Renew extends the lease, and reports whether to go on doing so.
 	Renew() bool
 }
 
-// A Lease is a Keeper's entry for one lock. Its fields are guarded by its shard.
-type Lease struct {
-	id         string
-	holder     Holder // nil once dropped
-	prev, next *Lease
-	timer      *time.Timer // nil until a roll call
-	renewing   int
-}
-
-// A Keeper has no goroutine, and no timer while it has nothing to do.
+// A Keeper counts the leases on each ID. The zero value is ready.
 type Keeper struct {
-	interval  time.Duration
-	scheduled atomic.Bool // a roll call is coming
-	shards    [16]shard
-}
-
-type shard struct {
-	sync.Mutex
-	newest *Lease
-	_      [48]byte // a cache line each
-}
-
-// NewKeeper returns a Keeper that renews each lease three times in its span.
-func NewKeeper(ttl time.Duration) *Keeper {
-	return &Keeper{interval: max(ttl/3, time.Millisecond)}
-}
-
-// Interval is the time between renewals.
-func (k *Keeper) Interval() time.Duration { return k.interval }
-
-// IDs are digests in hexadecimal.
-func (k *Keeper) shard(id string) *shard {
-	return &k.shards[(id[0]+9*(id[0]>>6))%16]
-}
-
-// Hold renews the lock on id until Drop.
-func (k *Keeper) Hold(l *Lease, id string, holder Holder) {
-	s := k.shard(id)
-	s.Lock()
-	l.id, l.holder, l.next = id, holder, s.newest
-	if s.newest != nil {
-		s.newest.prev = l
-	}
-	s.newest = l
-	s.Unlock()
-	if !k.scheduled.Load() && k.scheduled.CompareAndSwap(false, true) {
-		time.AfterFunc(min(rollCallAfter, k.interval/4), k.rollCall)
-	}
-}
-
-// Drop stops renewing. A renewal that is under way may still arrive.
-func (k *Keeper) Drop(l *Lease) {
-	s := k.shard(l.id)
-	s.Lock()
-	defer s.Unlock()
-	if l.holder == nil {
-		return
-	}
-	if l.timer != nil {
-		l.timer.Stop()
-	}
-	if l.next != nil {
-		l.next.prev = l.prev
-	}
-	if l.prev != nil {
-		l.prev.next = l.next
-	} else {
-		s.newest = l.next
-	}
-	l.holder, l.prev, l.next = nil, nil, nil
+	mu   sync.Mutex
+	held map[string]int
 }
 
 // Holds reports whether a run in this process has the lock on id.
 func (k *Keeper) Holds(id string) bool {
-	s := k.shard(id)
-	s.Lock()
-	defer s.Unlock()
-	for l := s.newest; l != nil; l = l.next {
-		if l.id == id {
-			return true
-		}
-	}
-	return false
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.held[id] > 0
 }
 
-func (k *Keeper) rollCall() {
-	k.scheduled.Store(false)
-	var lingering []Holder
-	for i := range k.shards {
-		s := &k.shards[i]
-		s.Lock()
-		for l := s.newest; l != nil && l.timer == nil; l = l.next {
-			l.timer = time.AfterFunc(k.interval, func() { k.renew(l) })
-			lingering = append(lingering, l.holder)
-		}
-		s.Unlock()
+func (k *Keeper) add(id string, n int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.held == nil {
+		k.held = map[string]int{}
 	}
-	for _, holder := range lingering {
-		holder.Lingering()
+	if k.held[id] += n; k.held[id] == 0 {
+		delete(k.held, id)
 	}
 }
 
-func (k *Keeper) renew(l *Lease) {
-	s := k.shard(l.id)
-	s.Lock()
-	holder := l.holder
-	if holder != nil {
-		l.timer.Reset(k.interval)
+// A Lease is renewed three times in its span, from Hold until Drop.
+type Lease struct {
+	mu       sync.Mutex // guards all, and is never held while the Holder works
+	keeper   *Keeper    // nil unless it is held
+	id       string
+	holder   Holder
+	interval time.Duration
+	timer    *time.Timer
+	slow     bool
+	renewing int
+	end      time.Time // on this process's clock, and never later than on the store's
+}
+
+// Interval is the time between the renewals of a lease.
+func Interval(ttl time.Duration) time.Duration { return max(ttl/3, time.Millisecond) }
+
+// Hold starts the renewals.
+func (l *Lease) Hold(k *Keeper, id string, ttl time.Duration, holder Holder) {
+	k.add(id, 1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.keeper, l.id, l.holder, l.interval = k, id, holder, Interval(ttl)
+	l.timer = time.AfterFunc(min(slowAfter, l.interval/4), l.tick)
+}
+
+// Drop stops them. A renewal that is under way may still arrive.
+func (l *Lease) Drop() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.keeper != nil {
+		l.timer.Stop()
+		l.keeper.add(l.id, -1)
+		l.keeper, l.end = nil, time.Time{}
 	}
-	if holder == nil || l.renewing == maxOverlap {
-		s.Unlock()
+}
+
+// Confirm notes that the store has granted a lease that lasts at least until end.
+func (l *Lease) Confirm(end time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if end.After(l.end) {
+		l.end = end
+	}
+}
+
+// Left is what remains of the last lease that the store has confirmed.
+func (l *Lease) Left() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Until(l.end)
+}
+
+func (l *Lease) tick() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.keeper == nil {
 		return
 	}
-	l.renewing++
-	s.Unlock()
-
-	if !holder.Renew() {
-		k.Drop(l)
+	l.timer.Reset(l.interval)
+	switch {
+	case !l.slow:
+		l.slow = true
+		go l.holder.TookLong()
+	case l.renewing < maxOverlap:
+		l.renewing++
+		go l.renew()
 	}
-	s.Lock()
+}
+
+func (l *Lease) renew() {
+	if !l.holder.Renew() {
+		l.Drop()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.renewing--
-	s.Unlock()
 }

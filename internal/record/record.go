@@ -9,20 +9,24 @@
 // A name or value is a uvarint n: an index into common if n is below its length, and
 // otherwise followed by n-len(common) bytes of text. Later versions keep the first byte
 // and the checksum as they are, so that a newer record is never taken for a damaged one.
+//
+// A label or a note has the same first byte and checksum around its content, and the checksum covers its name too.
+// Version 2 of all three is version 1 encrypted: the byte 2, the ciphertext, and the checksum.
 package record
 
 import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"net/http"
 	"slices"
-	"sync"
 )
 
-const version = 1
+const (
+	version   = 1
+	encrypted = 2
+)
 
-// What Decode can find wrong.
+// What can be wrong with stored bytes.
 var (
 	ErrCorrupt    = errors.New("the record is truncated or fails its checksum")
 	ErrImpossible = errors.New("the record holds impossible values")
@@ -59,7 +63,7 @@ func (r Response) IsMarker() bool { return r.Status == 0 }
 
 // BodyAllowed reports whether a response with this status can have a body.
 func BodyAllowed(status int) bool {
-	return status >= http.StatusOK && status != http.StatusNoContent && status != http.StatusNotModified
+	return status >= 200 && status != 204 && status != 304
 }
 
 // common is part of the format: it can neither change nor grow within a version.
@@ -81,7 +85,7 @@ func Encode(id string, fingerprint [32]byte, r Response) []byte {
 	}
 	b := make([]byte, 0, len(head)+len(fields)+len(r.Body)+crc32.Size)
 	b = append(append(append(b, head...), fields...), r.Body...)
-	return binary.BigEndian.AppendUint32(b, checksum(id, fingerprint, b))
+	return Place{ID: id, Fingerprint: fingerprint}.appendChecksum(b)
 }
 
 func appendText(b []byte, text string) []byte {
@@ -91,24 +95,17 @@ func appendText(b []byte, text string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(common)+len(text))), text...)
 }
 
-// Decode reads a record, appending its fields to fields. The body is part of b, and status 0 is a marker.
-// As parts of one Response, the fields would follow the body to the heap.
-func Decode(id string, fingerprint [32]byte, b []byte, fields []Field) (status int, _ []Field, body []byte, _ error) {
-	end := len(b) - crc32.Size
-	if end < 1 || binary.BigEndian.Uint32(b[end:]) != checksum(id, fingerprint, b[:end]) {
-		return 0, nil, nil, ErrCorrupt
-	}
-	if b[0] > version {
-		return 0, nil, nil, ErrNewer
-	}
-	if b[0] != version || end < 3 {
+// Decode reads the content of a record, as [Cipher.Open] returns it, and appends its fields to fields. The body is
+// part of b, and status 0 is a marker. As parts of one Response, the fields would follow the body to the heap.
+func Decode(b []byte, fields []Field) (status int, _ []Field, body []byte, _ error) {
+	if len(b) < 2 {
 		return 0, nil, nil, ErrImpossible
 	}
-	status, b = int(binary.BigEndian.Uint16(b[1:])), b[3:end]
+	status, b = int(binary.BigEndian.Uint16(b)), b[2:]
 	if status == 0 && len(b) == 0 {
 		return 0, nil, nil, nil
 	}
-	final := status == http.StatusSwitchingProtocols || http.StatusOK <= status && status <= 999
+	final := status == 101 || 200 <= status && status <= 999
 	size, n := binary.Uvarint(b)
 	if !final || n <= 0 || size > uint64(len(b)-n) {
 		return 0, nil, nil, ErrImpossible
@@ -154,18 +151,4 @@ func (d *decoder) text() (string, bool) {
 	}
 	d.at += int(size)
 	return d.copy[d.at-int(size) : d.at], true
-}
-
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	// crc32 makes its input escape; the pool keeps that from costing an allocation.
-	prefixes = sync.Pool{New: func() any { return new([64]byte) }}
-)
-
-// checksum covers the ID too, so that a store that mixes up its entries cannot show one user another's response.
-func checksum(id string, fingerprint [32]byte, b []byte) uint32 {
-	prefix := prefixes.Get().(*[64]byte)
-	sum := crc32.Checksum(append(append(prefix[:0], id...), fingerprint[:]...), castagnoli)
-	prefixes.Put(prefix)
-	return crc32.Update(sum, castagnoli, b)
 }

@@ -2,7 +2,7 @@ package record
 
 import (
 	"bytes"
-	"encoding/binary"
+	"context"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -21,7 +21,7 @@ var (
 
 // sealed gives content the checksum that takes Decode past its first test.
 func sealed(content string) []byte {
-	return binary.BigEndian.AppendUint32([]byte(content), checksum(id, fingerprint, []byte(content)))
+	return Place{ID: id, Fingerprint: fingerprint}.End([]byte(content))
 }
 
 func requireRoundTrip(t *testing.T, want Response) {
@@ -92,7 +92,7 @@ func flip(b []byte, bit int) []byte {
 }
 
 func TestNewerVersion(t *testing.T) {
-	for _, content := range []string{"\x02", "\x02\x00\xc8\x00", "\xffany layout at all"} {
+	for _, content := range []string{"\x03", "\x03\x00\xc8\x00", "\xffany layout at all"} {
 		_, err := decode(id, fingerprint, sealed(content))
 		assert.ErrorIs(t, err, ErrNewer, "%q", content)
 	}
@@ -146,7 +146,7 @@ func FuzzDecode(f *testing.F) {
 		for _, b := range [][]byte{[]byte(content), sealed(content)} {
 			r, err := decode(id, fingerprint, slices.Clip(b))
 			if err != nil {
-				require.Contains(t, []error{ErrCorrupt, ErrImpossible, ErrNewer}, err)
+				require.Contains(t, []error{ErrCorrupt, ErrImpossible, ErrNewer, ErrNoKey}, err)
 				continue
 			}
 			require.True(t, r.IsMarker() || r.Status == 101 || 200 <= r.Status && r.Status <= 999, "status %d", r.Status)
@@ -156,6 +156,8 @@ func FuzzDecode(f *testing.F) {
 }
 
 func decode(id string, fingerprint [32]byte, b []byte) (r Response, err error) {
-	r.Status, r.Fields, r.Body, err = Decode(id, fingerprint, b, nil)
+	if b, err = (Cipher{}).Open(context.Background(), Place{ID: id, Fingerprint: fingerprint}, b); err == nil {
+		r.Status, r.Fields, r.Body, err = Decode(b, nil)
+	}
 	return r, err
 }

@@ -1,12 +1,13 @@
 package spool
 
 import (
+	"io"
 	"maps"
 	"net/http"
 )
 
 // Attach makes reader the body of r, which is a copy of the request that it was spooled from.
-func Attach(r *http.Request, reader *Reader) {
+func Attach(r *http.Request, reader io.ReadCloser) {
 	if r.Body != nil && r.Body != http.NoBody {
 		r.Body = reader
 	}

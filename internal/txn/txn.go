@@ -1,37 +1,57 @@
-// Package txn joins the middleware to a store that can commit a response together with
-// the handler's own writes. They meet in the context, so a wrapper around the store
-// that passes its context on changes nothing.
+// Package txn joins the engine to a store that can commit a record together with the user's own writes.
+// They meet in the context, so a wrapper around the store that passes its context on changes nothing.
 //
-// The context of every store call holds a Slot. Acquire may put a Transaction in it, which
-// the handler can then begin. If it has begun, the store's Complete commits it, and the
-// middleware rolls it back before any other ending.
+// Each run and each step has a [Slot], which keeps the state of its transaction. A store offers its
+// [Database] to the Slot from Acquire, and the user's code may then begin the transaction. To commit it, the engine
+// calls Complete or Annotate with a context from [Committing], in which the store finds it with [ToCommit].
 package txn
 
 import (
 	"context"
 	"log/slog"
+
+	"github.com/idempotency/idempotency/store"
 )
 
-// A Transaction belongs to one run, and may never begin.
+// A Database begins transactions for users' writes. It is comparable.
+type Database interface {
+	// Begin waits for the transaction within ctx, which does not bound its life.
+	// For an operation it returns store.ErrLockLost unless the claim holds the lock.
+	Begin(ctx context.Context, p Purpose) (Transaction, error)
+	// Place says where its writes go.
+	Place() Place
+}
+
+// A Purpose says what a transaction commits with.
+type Purpose struct {
+	Kind   Kind
+	Claim  store.Claim // as the store saw it in Acquire; zero with Alone
+	Logger *slog.Logger
+}
+
+// A Kind is a kind of Purpose.
+type Kind uint8
+
+// The kinds.
+const (
+	// WithRecord is an operation's transaction, which Complete commits. While it is open it stands in for the lease.
+	WithRecord Kind = iota
+	// WithNote is a step's, which Annotate commits. The lease is renewed beside it.
+	WithNote
+	// Alone is for a request without a record, and its steps.
+	Alone
+)
+
+// A Transaction has begun. It is ended once, and each ending returns by its context's deadline.
 type Transaction interface {
-	// Open reports whether it has begun and not ended. Its row lock then stands in for the lease.
-	Open() bool
-	// Begun reports whether it has ever begun.
-	Begun() bool
-	// Seal keeps it from beginning.
-	Seal()
-	// Rollback undoes the handler's writes, and keeps the lock. It does nothing unless Open.
+	// Commit ends one that is Alone. The store ends the other kinds itself, inside Slot.Commit.
+	Commit(context.Context) error
+	// Rollback undoes the user's writes. The claim keeps its lock, and with WithRecord has a fresh lease.
+	// There is no error to report: a transaction that cannot be rolled back loses its connection.
 	Rollback(context.Context)
 }
 
-// A Slot holds the Transaction of one request.
-type Slot struct {
-	Logger *slog.Logger
-	// Transaction is set by Acquire before it returns, and nil for a store without transactions.
-	Transaction Transaction
-}
-
-// Key is the context key of a *Slot.
+// Key is the context key of the *Slot of the innermost run or step. Users' contexts have it, and those of store calls.
 type Key struct{}
 
 // From returns the Slot in ctx, or nil.
@@ -40,16 +60,35 @@ func From(ctx context.Context) *Slot {
 	return slot
 }
 
-// Open is Transaction.Open, and false where there is none.
-func (s *Slot) Open() bool { return s != nil && s.Transaction != nil && s.Transaction.Open() }
+type commitKey struct{}
 
-// Begun is Transaction.Begun, and false where there is none.
-func (s *Slot) Begun() bool { return s != nil && s.Transaction != nil && s.Transaction.Begun() }
+// Committing returns the context of the one store call that is to commit the transaction in slot.
+func Committing(ctx context.Context, slot *Slot) context.Context {
+	return context.WithValue(ctx, commitKey{}, slot)
+}
 
-// Seal keeps the Transaction from beginning, and reports whether it has begun already.
-func (s *Slot) Seal() (begun bool) {
-	if s != nil && s.Transaction != nil {
-		s.Transaction.Seal()
+// ToCommit returns the Slot whose transaction a call to Complete or Annotate must commit, or nil if it is a plain call.
+func ToCommit(ctx context.Context, db Database, c store.Claim) *Slot {
+	slot, _ := ctx.Value(commitKey{}).(*Slot)
+	if slot == nil || slot.db != db || slot.purpose.Claim.Owner != c.Owner {
+		return nil
 	}
-	return s.Begun()
+	return slot
+}
+
+// A Provider, embedded in a store, shows its Database to a request that makes no call to Acquire.
+// The method is not exported, and so adds nothing to the store's API.
+type Provider struct{ db Database }
+
+// Provide returns the Provider of db.
+func Provide(db Database) Provider { return Provider{db} }
+
+func (p Provider) database() Database { return p.db }
+
+// DatabaseOf returns the Database of s or of a store that it wraps, or nil.
+func DatabaseOf(s store.Store) Database {
+	if p, ok := store.As[interface{ database() Database }](s); ok {
+		return p.database()
+	}
+	return nil
 }

@@ -6,12 +6,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/backoff"
 )
 
-const (
-	firstPause   = 5 * time.Millisecond
-	longestPause = 100 * time.Millisecond
-)
+var pauses = backoff.Policy{First: 5 * time.Millisecond, Longest: 100 * time.Millisecond}
 
 // News says whom the result of a poll concerns.
 type News int
@@ -41,7 +40,7 @@ type room[V any] struct {
 
 type schedule struct {
 	next  time.Time
-	pause time.Duration
+	polls int
 }
 
 // Wait returns the first news for this waiter, or false when ctx ends first.
@@ -71,8 +70,8 @@ func (rs *Rooms[K, V]) Wait(ctx context.Context, key K, poll func() (V, News)) (
 		case <-time.After(time.Until(s.next)):
 		}
 		v, news := poll()
-		s.pause = min(2*s.pause, longestPause)
-		s.next = time.Now().Add(s.pause)
+		s.polls++
+		s.next = time.Now().Add(pauses.Limit(s.polls))
 		if shared = news == ForAll; shared {
 			rs.mu.Lock()
 			rs.remove(key, r)
@@ -108,7 +107,7 @@ func (rs *Rooms[K, V]) enter(key K) *room[V] {
 	r := rs.rooms[key]
 	if r == nil {
 		r = &room[V]{turn: make(chan schedule, 1), wake: make(chan struct{}, 1), done: make(chan struct{})}
-		r.turn <- schedule{time.Now().Add(firstPause), firstPause}
+		r.turn <- schedule{next: time.Now().Add(pauses.First)}
 		if rs.rooms == nil {
 			rs.rooms = map[K]*room[V]{}
 		}

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/lease"
+	"github.com/idempotency/idempotency/internal/notes"
+	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/internal/txn"
+	"github.com/idempotency/idempotency/store"
+)
+
+// A lock is a claim, with the means to call the store about it.
+type lock struct {
+	e     *Engine
+	ctx   context.Context // the caller's values and the run's txn.Slot, without the caller's cancellation
+	base  store.Claim     // fixed once the run has started
+	lease lease.Lease
+
+	hasSteps atomic.Bool  // a step has begun, in this run or an earlier one
+	spent    atomic.Int64 // nanoseconds in the calls that someone has waited for
+}
+
+// claim is the claim of an unfinished operation.
+func (l *lock) claim() store.Claim {
+	c := l.base
+	c.CacheDuration = l.e.cfg.keepUnfinished(c.Resumable || l.hasSteps.Load())
+	return c
+}
+
+func (l *lock) place() record.Place {
+	return record.Place{ID: l.base.ID, Fingerprint: l.base.Fingerprint}
+}
+
+func (l *lock) inStore() time.Duration { return time.Duration(l.spent.Load()) }
+
+// call makes a call that someone waits for.
+func (l *lock) call(ctx context.Context, call storeCall) error {
+	start := time.Now()
+	err := l.e.call(ctx, l.claim(), call)
+	l.spent.Add(int64(time.Since(start)))
+	return err
+}
+
+// renew is a storeCall.
+func (l *lock) renew(s store.Store, ctx context.Context, c store.Claim) error { //nolint:revive // it has the shape of Store.Renew
+	sent := time.Now()
+	err := s.Renew(ctx, c)
+	if err == nil {
+		l.lease.Confirm(sent.Add(c.LockTTL))
+	}
+	return err
+}
+
+// annotate writes a note.
+func (l *lock) annotate(ctx context.Context, draft notes.Draft) error {
+	if l.e.notebook == nil {
+		return ErrNoNotebook
+	}
+	note, err := draft.Seal(ctx, l.e.cipher, l.base.ID, l.base.Fingerprint)
+	if err != nil {
+		return err
+	}
+	return l.call(ctx, func(_ store.Store, ctx context.Context, c store.Claim) error {
+		return l.e.notebook.Annotate(ctx, c, note)
+	})
+}
+
+// insist tries again for as long as StoreTimeout, unless the error is an answer.
+func (l *lock) insist(try func() error) (err error) {
+	if err = try(); !isPassing(err) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), l.e.cfg.StoreTimeout)
+	defer cancel()
+	if backoff.Sleep(ctx, retries.First) {
+		retries.Retry(ctx, func() bool { err = try(); return !isPassing(err) })
+	}
+	return err
+}
+
+// isPassing reports whether trying again may help.
+func isPassing(err error) bool {
+	return err != nil && !errors.Is(err, store.ErrLockLost) && !errors.Is(err, store.ErrResponseTooLarge) && !cannotNote(err)
+}
+
+// cannotNote reports whether a note was refused before anything was sent.
+func cannotNote(err error) bool {
+	return errors.Is(err, errors.ErrUnsupported) || errors.Is(err, txn.ErrDeadlock)
+}
+
+// rollBack ends a transaction that is open, and keeps one from beginning.
+func (l *lock) rollBack(slot *txn.Slot) {
+	if slot.Seal() && slot.Open() {
+		_ = l.call(l.ctx, func(_ store.Store, ctx context.Context, _ store.Claim) error { slot.Rollback(ctx); return nil })
+	}
+}
+
+// commitAlone commits a transaction that has no record or note to go with it.
+func (l *lock) commitAlone(slot *txn.Slot) error {
+	return l.call(l.ctx, func(_ store.Store, ctx context.Context, _ store.Claim) error {
+		return slot.Commit(func(tx txn.Transaction) error { return tx.Commit(ctx) })
+	})
+}
+
+// whileLeased returns a context that ends with the last lease that the store has confirmed.
+func (l *lock) whileLeased(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		for left := l.lease.Left(); left > 0; left = l.lease.Left() {
+			if !backoff.Sleep(ctx, left) {
+				return
+			}
+		}
+		cancel(store.ErrLockLost)
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// unlock stops the renewals and wakes the waiters, once the store knows how the run ended.
+func (l *lock) unlock() {
+	l.lease.Drop()
+	l.e.waiters.Wake(awaited{l.base.ID, l.base.Fingerprint})
+}

@@ -1,0 +1,124 @@
+package notes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/store"
+)
+
+// A Book is the notes of one entry, decoded.
+type Book struct {
+	History History // with one run, if there is no such note
+	Stop    Stop    // zero unless it is of the latest run
+	Steps   []Step  // in the order in which they first began
+}
+
+// Open decodes an entry's notes. It passes over names that it does not know, unless they are a step's.
+func Open(ctx context.Context, cipher record.Cipher, e store.Entry) (Book, error) {
+	book, steps := Book{History: History{Runs: 1}}, map[string]*Step{}
+	for _, note := range e.Notes {
+		content, err := cipher.Open(ctx, record.Place{ID: e.ID, Fingerprint: e.Fingerprint, Name: note.Name}, note.Value)
+		if err == nil {
+			err = book.decode(note, content, steps)
+		}
+		if err != nil {
+			return Book{}, fmt.Errorf("note %s: %w", note.Name, err)
+		}
+	}
+	if book.Stop.Run != book.History.Runs {
+		book.Stop = Stop{}
+	}
+	for _, step := range steps {
+		if step.End.Run != step.Run || step.End.Run == 0 {
+			step.End, step.Ended = End{}, book.History.LeaseEnds[step.Run]
+		}
+		switch {
+		case step.Run > 0:
+			book.Steps = append(book.Steps, *step)
+		case step.Result.Kind != "": // an End, on the other hand, follows a Mark that failed
+			return Book{}, fmt.Errorf("%w: a step has a result and no mark", record.ErrImpossible)
+		}
+	}
+	slices.SortFunc(book.Steps, func(a, b Step) int { return cmp.Or(a.Order-b.Order, strings.Compare(a.Name, b.Name)) })
+	return book, nil
+}
+
+func (b *Book) decode(note store.Note, content []byte, steps map[string]*Step) (err error) {
+	id, suffix, _ := strings.Cut(note.Name, ".")
+	step := cmp.Or(steps[id], new(Step))
+	switch suffix = "." + suffix; {
+	case note.Name == historyName:
+		err = json.Unmarshal(content, &b.History)
+	case note.Name == stopName:
+		err = json.Unmarshal(content, &b.Stop)
+	case suffix == markSuffix:
+		steps[id], step.Began, err = step, note.Written, json.Unmarshal(content, &step.Mark)
+	case suffix == endSuffix:
+		steps[id], step.Ended, err = step, note.Written, json.Unmarshal(content, &step.End)
+	case suffix == resultSuffix:
+		steps[id], step.Finished, err = step, note.Written, json.Unmarshal(content, &step.Result)
+		if err == nil && !slices.Contains([]ResultKind{Value, Final, Lost, Unusable}, step.Result.Kind) {
+			return record.ErrNewer
+		}
+	case note.Step:
+		return record.ErrNewer
+	}
+	if err != nil {
+		return record.ErrImpossible // the decoder's error could quote the note
+	}
+	return nil
+}
+
+// Cleared reports whether an operator has allowed the next run. A run in which nothing happened does not use that up.
+func (b Book) Cleared() bool {
+	h := b.History
+	return h.ClearedFor == h.Runs+1 || h.ClearedFor == h.Runs && b.Stop.Released
+}
+
+// Attempts is how often Guard.Run has tried since the latest verdict. A run that only waited for a step to settle is no attempt.
+func (b Book) Attempts() int {
+	if b.History.Resumed && b.Stop.OnlyWaited {
+		return max(b.History.Attempts-1, 0)
+	}
+	return b.History.Attempts
+}
+
+const maxReruns = 20
+
+// Rerun returns the Book as a run finds it that takes over now, after a lease that ended at leaseEnd.
+func (b Book) Rerun(now, leaseEnd time.Time, resumed bool) Book {
+	h := b.History
+	if b.Cleared() {
+		h.ClearedFor = h.Runs + 1
+	}
+	h.Runs, h.Attempts, h.Resumed, h.LeaseEnds = h.Runs+1, b.Attempts(), resumed, map[int]time.Time{}
+	if resumed {
+		h.Attempts++
+	}
+	h.Reruns = append(slices.Clone(h.Reruns[max(len(h.Reruns)-maxReruns+1, 0):]), now)
+	steps := slices.Clone(b.Steps)
+	for i, step := range steps {
+		if step.End.Run == 0 && !step.Done() {
+			if step.Ended.IsZero() {
+				steps[i].Ended = leaseEnd
+			}
+			h.LeaseEnds[step.Run] = steps[i].Ended
+		}
+	}
+	return Book{History: h, Steps: steps}
+}
+
+// WithVerdict returns the History after a verdict. An operation that stays unfinished may then run again, with new attempts.
+func (b Book) WithVerdict(v Verdict) History {
+	h := b.History
+	h.Verdicts = append(slices.Clip(h.Verdicts), v)
+	h.ClearedFor, h.Attempts, h.Resumed, h.Unusable = h.Runs+1, 0, false, false
+	return h
+}

@@ -1,0 +1,95 @@
+// Package notes is what the library writes into a store.Notebook, and what it concludes from that.
+//
+// Each note is JSON, inside the version and checksum of package record. An operation can have:
+//
+//	history      a History, written by each takeover and each verdict
+//	stop         a Stop, written at the end of a run that has something to tell the next
+//	<step>.mark  a Mark, written before each attempt at a step
+//	<step>.end   an End, written after an attempt that left no result
+//	<step>.done  a Result
+//
+// <step> is a digest, so that a step's name is as private as the rest. One run writes at most one value under
+// each name, so a write that is repeated or arrives late cannot undo a newer one. Times are on the store's clock.
+package notes
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/store"
+)
+
+const (
+	historyName = "history"
+	stopName    = "stop"
+
+	markSuffix   = ".mark"
+	endSuffix    = ".end"
+	resultSuffix = ".done"
+)
+
+// A History is what has happened to an operation since its first run.
+type History struct {
+	Runs     int         `json:"runs"`
+	Reruns   []time.Time `json:"reruns,omitempty"`   // when the latest runs after the first began
+	Resumed  bool        `json:"resumed,omitempty"`  // the latest run is Guard.Run's
+	Attempts int         `json:"attempts,omitempty"` // by Guard.Run, since the latest verdict
+	// LeaseEnds says, by run, when the lease ended under which a step was cut off.
+	LeaseEnds map[int]time.Time `json:"leaseEnds,omitempty"`
+
+	Verdicts []Verdict `json:"verdicts,omitempty"`
+	// ClearedFor is the run that an operator has allowed, even under AbandonedReject.
+	ClearedFor int `json:"clearedFor,omitempty"`
+	// Unusable means that the function could not decode the result that an operator confirmed.
+	Unusable bool `json:"unusable,omitempty"`
+}
+
+// A Verdict is an operator's word on an operation or one of its steps.
+type Verdict struct {
+	At        time.Time `json:"at"`
+	By        string    `json:"by"`
+	Reason    string    `json:"reason"`
+	Confirmed bool      `json:"confirmed"` // it took effect
+	Step      string    `json:"step,omitempty"`
+}
+
+// A Stop says how a run ended.
+type Stop struct {
+	Run      int  `json:"run"`
+	Released bool `json:"released,omitempty"` // nothing happened in it
+	// WaitUntil is when a step that its Lookup did not find will have settled, and OnlyWaited that no other step failed.
+	WaitUntil  time.Time `json:"waitUntil,omitzero"`
+	OnlyWaited bool      `json:"onlyWaited,omitempty"`
+	// Unreached names the recorded steps that a completed run did not come to.
+	Unreached []string `json:"unreached,omitempty"`
+}
+
+// A Draft is a note that is not yet sealed.
+type Draft struct {
+	name    string
+	step    bool
+	content func() ([]byte, error)
+}
+
+func draft[T History | Stop | Mark | End | Result](name string, step bool, value T) Draft {
+	return Draft{name, step, func() ([]byte, error) { return json.Marshal(value) }}
+}
+
+// Draft returns the note.
+func (h History) Draft() Draft { return draft(historyName, false, h) }
+
+// Draft returns the note.
+func (s Stop) Draft() Draft { return draft(stopName, false, s) }
+
+// Seal returns the note as a store takes it.
+func (d Draft) Seal(ctx context.Context, cipher record.Cipher, id string, fingerprint store.Fingerprint) (store.Note, error) {
+	content, err := d.content()
+	if err != nil {
+		return store.Note{}, err
+	}
+	place := record.Place{ID: id, Fingerprint: fingerprint, Name: d.name}
+	value, err := cipher.Seal(ctx, place, place.End(append(record.Begin(make([]byte, 0, len(content)+5)), content...)))
+	return store.Note{Name: d.name, Value: value, Step: d.step}, err
+}
