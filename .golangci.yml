@@ -65,6 +65,7 @@ linters:
             - pgregory.net/rapid
             - github.com/anishathalye/porcupine
             - go.uber.org/goleak
+            - go/ # depguard misses these in $gostd once go.uber.org is listed
   exclusions:
     presets: [std-error-handling]
 formatters:

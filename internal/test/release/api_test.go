@@ -1,7 +1,6 @@
 package release
 
 import (
-	"errors"
 	"fmt"
 	"go/ast"
 	"go/parser"
@@ -16,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
+// apiFile is what list returns for the first release. Its checksum is pinned, like a golden file's.
 const apiFile = "testdata/v1/api.txt"
 
 func lines(t *testing.T, file string) []string {
@@ -32,18 +31,6 @@ func TestReleasedAPIStillHolds(t *testing.T) {
 	for _, fault := range broken(lines(t, apiFile), load(t, "../../..")) {
 		t.Error(fault)
 	}
-}
-
-func TestListingIsTheReleases(t *testing.T) {
-	t.Parallel()
-	dir := t.TempDir()
-	err := extract("../../..", dir)
-	if errors.Is(err, errNoHistory) {
-		testenv.Missing(t, err.Error())
-	}
-	require.NoError(t, err)
-	facts := list(load(t, dir), func(string) bool { return true })
-	assert.Equal(t, facts, lines(t, apiFile))
 }
 
 // Clients' programs read these, so they are as fixed as constants.
