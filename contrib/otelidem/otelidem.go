@@ -64,10 +64,14 @@ func duration(meter metric.Meter, name, description string) metric.Float64Histog
 }
 
 // Observe is an [idempotency.Config.Observe]. It also annotates the request's span, which must begin outside the middleware.
-func (o *Observer) Observe(r *http.Request, e idempotency.Event) {
-	ctx, code, fault := r.Context(), "none", false
+func (o *Observer) Observe(r *http.Request, e idempotency.Event) { o.ObserveCall(r.Context(), e) }
+
+// ObserveCall is Observe for the Config of package once. A call is counted as a request is.
+func (o *Observer) ObserveCall(ctx context.Context, e idempotency.Event) {
+	code, fault := "none", false
 	if refusal, ok := errors.AsType[*idempotency.Error](e.Err); ok {
-		code, fault = refusal.Code, refusal.Status >= http.StatusInternalServerError
+		code = refusal.Code
+		fault = refusal.Status >= http.StatusInternalServerError && e.Outcome != idempotency.OutcomeDryRun // a dry run refuses nobody
 	}
 	o.requests.Add(ctx, 1, metric.WithAttributes(attribute.String("outcome", string(e.Outcome)), attribute.String("code", code)))
 	// A global provider that is set after New has missed its zeros, so each request adds them again.

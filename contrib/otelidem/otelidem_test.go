@@ -22,6 +22,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/once"
 )
 
 type watched struct {
@@ -137,6 +138,27 @@ func TestStoreOutageIsAFault(t *testing.T) {
 	w := start(t, idempotency.Config{Store: downStore{idempotency.NewMemoryStore()}}, pay)
 	w.pay("tea")
 	w.assertScraped(`idempotency_requests_total{code="idempotency_store_unavailable",outcome="refused"} 1`, `idempotency_faults_total 1`)
+}
+
+func TestDryRunIsNoFault(t *testing.T) {
+	w := start(t, idempotency.Config{Store: downStore{idempotency.NewMemoryStore()}, DryRun: func(*http.Request) bool { return true }}, pay)
+	w.pay("tea")
+	w.assertScraped(`idempotency_requests_total{code="idempotency_store_unavailable",outcome="dry_run"} 1`, `idempotency_faults_total 0`)
+}
+
+func TestCallsOfAFunction(t *testing.T) {
+	provider, metrics := newProvider(t)
+	guard, err := once.New(once.Config{Observe: New(provider).ObserveCall})
+	require.NoError(t, err)
+	double := once.Define(guard, "double", func(_ context.Context, n int) (int, error) { return 2 * n, nil })
+	for range 3 {
+		_, err := double.Do(t.Context(), "secret-user", "secret-key", 1)
+		require.NoError(t, err)
+	}
+	serve(t, idempotency.Config{}, pay, metrics).assertScraped(
+		`idempotency_requests_total{code="none",outcome="stored"} 1`,
+		`idempotency_requests_total{code="none",outcome="replayed"} 2`,
+	)
 }
 
 func TestCountersBeginAtZero(t *testing.T) {
