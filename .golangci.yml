@@ -30,9 +30,25 @@ linters:
             - github.com/idempotency/idempotency/store$
             - github.com/redis/go-redis/v9
             - github.com/bsm/redislock
+        sql-stores:
+          list-mode: strict
+          files: ["**/sqlstore/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/store$
+        pgxstore:
+          list-mode: strict
+          files: ["**/pgxstore/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/store$
+            - github.com/idempotency/idempotency/sqlstore$
+            - github.com/jackc/pgx/v5
         stores:
           list-mode: strict
-          files: ["**/sqlstore/*.go", "**/storetest/*.go", "!$test"]
+          files: ["**/storetest/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency$
@@ -60,7 +76,7 @@ linters:
             - github.com/redis/go-redis/v9
             - github.com/stretchr/testify
             - github.com/alicebob/miniredis/v2
-            - github.com/jackc/pgx/v5/stdlib
+            - github.com/jackc/pgx/v5
             - modernc.org/sqlite
             - pgregory.net/rapid
             - github.com/anishathalye/porcupine

@@ -14,22 +14,34 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 
-func childServer(args []string) error {
-	db, err := sql.Open(args[0], args[1])
+func childStore(driver, dsn string, native bool) (idempotency.Store, error) {
+	if native {
+		pool, err := pgxpool.New(context.Background(), dsn+"&pool_max_conns=16")
+		if err != nil {
+			return nil, err
+		}
+		return pgxstore.New(context.Background(), pool, pgxstore.Config{})
+	}
+	db, err := sql.Open(driver, dsn)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	db.SetMaxIdleConns(16)
-	store, err := sqlstore.New(context.Background(), db, sqlstore.Config{})
+	return sqlstore.New(context.Background(), db, sqlstore.Config{})
+}
+
+func childServer(args []string) error {
+	store, err := childStore(args[0], args[1], args[2] == "true")
 	if err != nil {
 		return err
 	}
@@ -44,11 +56,11 @@ func childServer(args []string) error {
 		return err
 	}
 	fmt.Println("http://" + listener.Addr().String())
-	return http.Serve(listener, mw.Handler(payThen(func(http.ResponseWriter, *http.Request, *sql.Tx) { time.Sleep(rand.N(2 * time.Millisecond)) })))
+	return http.Serve(listener, mw.Handler(payThen(func(http.ResponseWriter, *http.Request, transaction) { time.Sleep(rand.N(2 * time.Millisecond)) })))
 }
 
 func TestKilledAtRandomMoments(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		kills, keys := size(10, 110), size(100, 1000)
 		books := newShop(t, source.Open(t), idempotency.Config{}, pay)
 
@@ -73,7 +85,7 @@ func TestKilledAtRandomMoments(t *testing.T) {
 		}
 		random, given, done := rand.New(rand.NewPCG(1, 2)), 0, 0
 		for round := range kills + 1 {
-			child := testenv.StartChild(t, "server", source.Driver, source.DSN)
+			child := testenv.StartChild(t, "server", source.Driver, source.DSN, strconv.FormatBool(source.native))
 			url.Store(new(child.Line(t)))
 			for ; given < keys*(round+1)/(kills+1); given++ {
 				todo <- given

@@ -3,7 +3,6 @@ package sqlstore_test
 import (
 	"bytes"
 	"context"
-	"database/sql"
 	"fmt"
 	"io"
 	"log"
@@ -19,9 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/internal/test/testenv"
-	"github.com/idempotency/idempotency/sqlstore"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m, testenv.Children{"server": childServer}) }
@@ -36,29 +33,17 @@ func size(small, full int) int {
 	return small
 }
 
-func each(t *testing.T, test func(*testing.T, testdb.Source)) {
-	t.Parallel()
-	testdb.Each(t, test)
-}
-
-func newStore(t *testing.T, db *sql.DB) *sqlstore.Store {
-	t.Helper()
-	store, err := sqlstore.New(t.Context(), db, sqlstore.Config{})
-	require.NoError(t, err)
-	return store
-}
-
 // A shop is a server whose handler writes to the table payments.
 type shop struct {
 	t   *testing.T
-	db  *sql.DB
+	db  *database
 	url string
 
 	mu  sync.Mutex
 	log bytes.Buffer
 }
 
-func newShop(t *testing.T, db *sql.DB, cfg idempotency.Config, h http.HandlerFunc, outer ...func(http.Handler) http.Handler) *shop {
+func newShop(t *testing.T, db *database, cfg idempotency.Config, h http.HandlerFunc, outer ...func(http.Handler) http.Handler) *shop {
 	t.Helper()
 	s := &shop{t: t, db: db}
 	s.exec(`CREATE TABLE IF NOT EXISTS payments (id TEXT PRIMARY KEY, key TEXT NOT NULL)`)
@@ -129,18 +114,18 @@ func (s *shop) paidOnce(key string, r reply) {
 }
 
 // insert makes a payment in the operation's transaction.
-func insert(ctx context.Context) (tx *sql.Tx, id string, err error) {
-	if tx, err = sqlstore.Tx(ctx); err != nil {
-		return nil, "", err
+func insert(ctx context.Context) (tx transaction, id string, err error) {
+	if tx, err = begin(ctx); err != nil {
+		return tx, "", err
 	}
 	op, _ := idempotency.FromContext(ctx)
 	id = fmt.Sprintf("%s/%d/%d", op.Key, os.Getpid(), time.Now().UnixNano())
-	_, err = tx.ExecContext(ctx, `INSERT INTO payments (id, key) VALUES ($1, $2)`, id, op.Key)
+	err = tx.exec(ctx, `INSERT INTO payments (id, key) VALUES ($1, $2)`, id, op.Key)
 	return tx, id, err
 }
 
 // payThen makes a payment, calls then, and answers 201 unless then has given a status.
-func payThen(then func(http.ResponseWriter, *http.Request, *sql.Tx)) http.HandlerFunc {
+func payThen(then func(http.ResponseWriter, *http.Request, transaction)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		tx, id, err := insert(r.Context())
 		if err != nil {
@@ -175,7 +160,9 @@ func post(url, key string, headers ...string) reply {
 		return reply{err: err}
 	}
 	r.Host = "shop.example"
-	r.Header.Set("Idempotency-Key", key)
+	if key != "" {
+		r.Header.Set("Idempotency-Key", key)
+	}
 	for _, name := range headers {
 		r.Header.Set(name, "1")
 	}

@@ -1,201 +1,108 @@
-// Package sqlstore is an [idempotency.Store] on PostgreSQL, or on SQLite for one host.
+// Package sqlstore is an idempotency store on PostgreSQL, or on SQLite for one host.
 //
 // A handler that does its writes on [Tx] has them committed together with its stored response.
 // Whenever the process dies, both exist or neither does.
 //
 // The package imports no driver. Open the database with the one that you use already.
+// For a pgxpool.Pool, use package pgxstore.
 package sqlstore
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
+	"embed"
 	"fmt"
-	"sync"
+	"log/slog"
 
-	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/internal/sqlcore"
 	"github.com/idempotency/idempotency/internal/sqldb"
-	"github.com/idempotency/idempotency/internal/txn"
+	"github.com/idempotency/idempotency/store"
 )
 
 // Config configures a [Store]. The zero value works.
 type Config struct {
 	// Isolation is the level of the transactions that [Tx] begins. The default is the connection's.
 	Isolation sql.IsolationLevel
-	// SkipMigrations leaves the table to your own tool, with the files in this package's
-	// migrations folder. [New] then only checks that they have been applied.
+	// SkipMigrations leaves the tables to your own tool, with the files in this package's migrations folder.
+	// [New] then checks that the first has been applied. Steps, once.Guard.Run and package admin need the second.
 	SkipMigrations bool
+	// Logger gets the ID of each unsettled operation that [Store.Prune] deletes. The default is [slog.Default].
+	Logger *slog.Logger
 }
 
 // A Store keeps its records in the table idempotency_records, which any number of processes can share.
-// Apart from [Tx], a first request costs three statements, and a replay one that writes nothing.
-type Store struct {
-	db        *sql.DB
-	dialect   sqldb.Dialect
-	isolation sql.IsolationLevel
-	query     queries
-	writer    chan struct{} // on SQLite, the turn to write
-	open      sync.Map      // ID to *transaction, for this Store's that are open
+// It has the methods of [store.Store] and [store.Notebook].
+//
+// On PostgreSQL, apart from [Tx], a first request costs two statements, and a replay one that writes nothing.
+type Store struct{ *core }
+
+type core = sqlcore.Store
+
+var _ interface {
+	store.Store
+	store.Notebook
+} = (*Store)(nil)
+
+//go:embed migrations
+var migrations embed.FS
+
+var schema = sqldb.Schema{
+	Name:  "sqlstore",
+	Files: migrations,
+	// Planning this fails without the unique index, as well as without a column.
+	Probe: `EXPLAIN INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at, response)
+		VALUES ('', '', '', '', 0, 0, NULL) ON CONFLICT (id) DO NOTHING`,
 }
 
 // New returns a Store on db, which is PostgreSQL or SQLite. It creates or upgrades
-// the table, which is safe when many servers start at once.
+// the tables, which is safe when many servers start at once.
 func New(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
-	dialect, err := sqldb.Open(ctx, db, schema, config.SkipMigrations)
-	if err != nil {
-		return nil, fmt.Errorf("sqlstore: %w", err)
+	dialect, migrationErr := sqldb.Open(ctx, db, schema, config.SkipMigrations)
+	if migrationErr != nil {
+		// The tables may be good as they are.
+		var err error
+		if dialect, err = sqldb.Open(ctx, db, schema, true); err != nil {
+			return nil, fmt.Errorf("sqlstore: %w", migrationErr)
+		}
 	}
 	if err := sqldb.CheckIsolation(ctx, db, config.Isolation); err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	s := &Store{db: db, dialect: dialect, isolation: config.Isolation, query: queriesFor(dialect)}
-	if dialect == sqldb.SQLite {
-		s.writer = make(chan struct{}, 1)
+	file, err := sqldb.File(ctx, db, dialect)
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	return s, nil
-}
-
-// Prune deletes expired records in small batches, and returns their number. Call it now
-// and then to keep the table small. An expired record counts as gone even if it is still there.
-func (s *Store) Prune(ctx context.Context) (int64, error) {
-	n, err := sqldb.Prune(ctx, s.db, s.dialect, s.query.prune)
-	return n, wrap(err)
-}
-
-// Acquire implements [idempotency.Store].
-func (s *Store) Acquire(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
-	for {
-		r, err := s.inspect(ctx, c.ID)
-		if err != nil {
-			return idempotency.Record{}, err
+	s, err := sqlcore.New(ctx, dialect, sqlcore.Config{Package: "sqlstore", Pool: pool{db, config.Isolation, file}, Logger: config.Logger})
+	if err != nil {
+		return nil, err
+	}
+	if migrationErr != nil && !sqlcore.HasNotes(s) {
+		// A role that may not change the tables could start the first release, and so can start this one.
+		if state := sqldb.State(migrationErr); state != sqldb.NotPermitted && state != sqldb.ReadOnly {
+			return nil, fmt.Errorf("sqlstore: %w", migrationErr)
 		}
-		next := locked
-		if !r.gone() {
-			found, err := r.report(c)
-			if err != nil || !r.yieldsTo(c, found) {
-				s.offerTx(ctx, c, found.State)
-				return found, err
-			}
-			next = recovered
-		}
-		now, err := s.write(ctx, s.query.lock, append(values(c, locked, nil), string(next), string(r.state), r.owner, r.leaseEndsAt)...)
-		if err != nil {
-			return idempotency.Record{}, err
-		}
-		if now != "" { // otherwise someone else was quicker
-			s.offerTx(ctx, c, lockStates[now])
-			return idempotency.Record{State: lockStates[now]}, nil
-		}
+		cmp.Or(config.Logger, slog.Default()).WarnContext(ctx,
+			"idempotency: steps and package admin are unavailable until the tables' owner applies sqlstore/migrations/postgres/002_add_notes.sql", "error", migrationErr)
 	}
+	return &Store{s}, nil
 }
 
-var lockStates = map[state]idempotency.State{locked: idempotency.StateAcquired, recovered: idempotency.StateRecovered}
+// Prune deletes expired records in small batches, and returns their number. It logs the ID of any that was never
+// settled. Call it now and then to keep the tables small. An expired record counts as gone even if it is still there.
+func (s *Store) Prune(ctx context.Context) (int64, error) { return s.core.Prune(ctx) }
 
-// report says what the row is to a claim.
-func (r row) report(c idempotency.Claim) (found idempotency.Record, err error) {
-	if len(r.fingerprint) != len(c.Fingerprint) || len(r.owner) != len(c.Owner) {
-		return found, fmt.Errorf("%w (sqlstore: its fingerprint or owner has the wrong length)", idempotency.ErrCorruptRecord)
+// Tx returns the transaction of the handler, function or step that is running, and begins it on the first call.
+//
+// The library ends it: do not call Commit or Rollback. A response below 400, or a result, commits it together with
+// the record, and reaches the caller only then. A status from 400 up, an error, a panic and
+// idempotency.DoNotStore roll it back.
+//
+// ctx is the one that the handler, function or step was given, or derived from it. It bounds only the wait for the transaction to begin.
+func Tx(ctx context.Context) (*sql.Tx, error) {
+	tx, err := sqlcore.Begin(ctx, "sqlstore")
+	if err != nil {
+		return nil, err
 	}
-	switch found.Fingerprint = idempotency.Fingerprint(r.fingerprint); {
-	case r.state == completed:
-		found.State, found.Response = idempotency.StateCompleted, r.response
-	case r.isLock() && bytes.Equal(r.owner, c.Owner[:]):
-		found.State = lockStates[r.state]
-	case r.live():
-		found.State = idempotency.StateLocked
-	case r.state == committed:
-		found.State, found.Response = idempotency.StateCompleted, record.Encode(c.ID, found.Fingerprint, record.Response{})
-	case r.isLock() || r.state == abandoned:
-		found.State = idempotency.StateAbandoned
-	default:
-		err = fmt.Errorf("%w (sqlstore: its state is %q)", idempotency.ErrInvalidRecord, r.state)
-	}
-	return found, err
-}
-
-func (r row) yieldsTo(c idempotency.Claim, found idempotency.Record) bool {
-	return c.TakeOver && found.State == idempotency.StateAbandoned && found.Fingerprint == c.Fingerprint && !bytes.Equal(r.owner, c.Owner[:])
-}
-
-// inspect reads a row. If its lease has ended, a transaction may be standing in for it.
-func (s *Store) inspect(ctx context.Context, id string) (row, error) {
-	r, err := s.read(ctx, id)
-	if err != nil || !r.isLock() || r.live() {
-		return r, err
-	}
-	if _, r.inTransaction = s.open.Load(id); r.inTransaction {
-		return r, nil
-	}
-	busy, err := s.write(ctx, s.query.probe, id)
-	if r.inTransaction = busy != ""; r.inTransaction || err != nil {
-		return r, err
-	}
-	return s.read(ctx, id) // one may have committed just now
-}
-
-// Renew implements [idempotency.Store].
-func (s *Store) Renew(ctx context.Context, c idempotency.Claim) error {
-	return stillHeld(s.write(ctx, s.query.renew, c.ID, c.Owner[:], c.LockTTL.Milliseconds(), (c.LockTTL + c.CacheDuration).Milliseconds()))
-}
-
-func stillHeld(now state, err error) error {
-	if err == nil && now == "" {
-		return idempotency.ErrLockLost
-	}
-	return err
-}
-
-// maxResponse is well within what both databases take in one value.
-const maxResponse = 500 << 20
-
-// Complete implements [idempotency.Store].
-func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
-	if len(response) > maxResponse {
-		return idempotency.ErrResponseTooLarge
-	}
-	if slot := txn.ToCommit(ctx, database{s}, c); slot != nil {
-		return slot.Commit(func(t txn.Transaction) error { return t.(*transaction).commit(ctx, response) })
-	}
-	return stillHeld(s.write(ctx, s.query.end, values(c, completed, response)...))
-}
-
-// Release implements [idempotency.Store].
-func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
-	was, err := s.write(ctx, s.query.unlock, c.ID, c.Owner[:])
-	if err == nil && was == "" {
-		_, err = s.write(ctx, s.query.giveUp, c.ID, c.Owner[:], c.CacheDuration.Milliseconds())
-	}
-	return err
-}
-
-// Abandon implements [idempotency.Store].
-func (s *Store) Abandon(ctx context.Context, c idempotency.Claim) error {
-	_, err := s.write(ctx, s.query.end, values(c, abandoned, nil)...)
-	return err
-}
-
-// Forget implements [idempotency.Store].
-func (s *Store) Forget(ctx context.Context, id string) error {
-	for {
-		r, err := s.inspect(ctx, id)
-		switch {
-		case err != nil:
-			return err
-		case !r.exists():
-			return idempotency.ErrNotFound
-		case r.live() && !r.gone():
-			return idempotency.ErrInProgress
-		}
-		// An expired row is deleted too, or a takeover that read it in time could still recover it.
-		switch was, err := s.write(ctx, s.query.forget, id, string(r.state), r.owner, r.leaseEndsAt); {
-		case err != nil:
-			return err
-		case was == "": // someone else was quicker
-		case r.gone():
-			return idempotency.ErrNotFound
-		default:
-			return nil
-		}
-	}
+	return tx.(*session).tx, nil
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/idempotency/idempotency/storetest"
 )
 
-func dialect(source testdb.Source) string {
+func dialect(source backend) string {
 	if source.IsPostgres() {
 		return "postgres"
 	}
@@ -29,7 +29,7 @@ func dialect(source testdb.Source) string {
 }
 
 func TestContract(t *testing.T) {
-	check := func(t *testing.T, source testdb.Source) {
+	check := func(t *testing.T, source backend) {
 		db := source.Open(t)
 		store := newStore(t, db)
 		options := []storetest.Option{storetest.WithDamage(func(t *testing.T, _ idempotency.Store, id string) {
@@ -40,21 +40,27 @@ func TestContract(t *testing.T) {
 			options = append(options, storetest.WithStalled(func(t *testing.T) idempotency.Store {
 				proxy := faultproxy.New(t, source.Addr())
 				defer proxy.Set(faultproxy.Always(faultproxy.Swallow))
-				return newStore(t, source.Via(proxy.Addr()).Open(t))
+				db := source.Via(proxy.Addr()).Open(t)
+				t.Cleanup(func() { // or closing the pool would wait for pgx's cancel requests
+					proxy.Set(faultproxy.Always(faultproxy.DropRequest))
+					proxy.CutAll()
+				})
+				return newStore(t, db)
 			}))
 		}
 		storetest.Run(t, func(*testing.T) idempotency.Store { return store }, options...)
 		testmodel.Check(t, store)
 	}
 	each(t, check)
-	t.Run("serializable", func(t *testing.T) { t.Parallel(); check(t, testdb.Postgres(t).Serializable()) })
+	t.Run("serializable", func(t *testing.T) { t.Parallel(); check(t, backend{Source: testdb.Postgres(t)}.Serializable()) })
+	t.Run("first migration alone", func(t *testing.T) { t.Parallel(); check(t, backend{Source: testdb.Postgres(t)}.unmigrated(t)) })
 }
 
 func created(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }
 
-func TestStatements(t *testing.T) {
-	t.Parallel()
-	source := testdb.Postgres(t)
+func TestRoundTrips(t *testing.T) { eachPostgres(t, roundTrips) }
+
+func roundTrips(t *testing.T, source backend) {
 	proxy := faultproxy.New(t, source.Addr())
 	s := newShop(t, single(t, source.Via(proxy.Addr())), idempotency.Config{}, created)
 	// The driver prepares each statement once, and pings a connection that has been idle.
@@ -67,14 +73,22 @@ func TestStatements(t *testing.T) {
 		}
 		return trips
 	}
-	assert.Equal(t, 3, fewest("a", "b", "c", "d"))
+	assert.Equal(t, 2, fewest("a", "b", "c", "d"))
 	assert.Equal(t, 1, fewest("a", "b", "c", "d"))
+	s = newShop(t, s.db, idempotency.Config{}, pay)
+	assert.Equal(t, map[bool]int{false: 6, true: 4}[source.native], fewest("e", "f", "g", "h"), "with one INSERT on Tx")
 }
 
 func TestReplayWritesNothing(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		s := newShop(t, single(t, source), idempotency.Config{}, created)
 		post(s.url, "k")
+		if source.IsPostgres() {
+			const stamp = `SELECT xmin::text || xmax::text FROM idempotency_records`
+			before := s.db.text(t, stamp)
+			assert.True(t, post(s.url, "k").replayed)
+			assert.Equal(t, before, s.db.text(t, stamp), "the row was written or locked")
+		}
 		s.exec(map[string]string{"postgres": `SET default_transaction_read_only = on`, "sqlite": `PRAGMA query_only = on`}[dialect(source)])
 		assert.True(t, post(s.url, "k").replayed)
 		post(s.url, "new").isRefusal(t, idempotency.ErrStoreUnavailable)
@@ -83,7 +97,7 @@ func TestReplayWritesNothing(t *testing.T) {
 
 // Were the row left, a takeover that had read it in time could recover what Forget has just called gone.
 func TestForgetDeletesAnExpiredRow(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		store := newStore(t, db)
 		require.NoError(t, store.Abandon(t.Context(), idempotency.Claim{ID: "k", CacheDuration: time.Hour}))
@@ -97,7 +111,7 @@ func TestForgetDeletesAnExpiredRow(t *testing.T) {
 }
 
 func TestDamagedRow(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		store := newStore(t, source.Open(t))
 		s := newShop(t, source.Open(t), idempotency.Config{Store: store}, created)
 		mw, err := idempotency.New(idempotency.Config{Store: store, Scope: idempotency.ScopeGlobal, StoreTimeout: patience})
@@ -121,11 +135,11 @@ func TestDamagedRow(t *testing.T) {
 }
 
 func TestManyServersStartAtOnce(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		var wg sync.WaitGroup
 		for range 8 {
 			wg.Go(func() {
-				_, err := sqlstore.New(t.Context(), source.Open(t), sqlstore.Config{})
+				_, err := source.Open(t).newStore(t, sqlstore.Config{})
 				assert.NoError(t, err)
 			})
 		}
@@ -133,7 +147,7 @@ func TestManyServersStartAtOnce(t *testing.T) {
 	})
 }
 
-func execFiles(t *testing.T, db *sql.DB, pattern string) {
+func execFiles(t *testing.T, db *database, pattern string) {
 	files, err := filepath.Glob(pattern)
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
@@ -146,13 +160,13 @@ func execFiles(t *testing.T, db *sql.DB, pattern string) {
 }
 
 func TestSkipMigrations(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
-		_, err := sqlstore.New(t.Context(), db, sqlstore.Config{SkipMigrations: true})
+		_, err := db.newStore(t, sqlstore.Config{SkipMigrations: true})
 		assert.ErrorContains(t, err, "sqlstore/migrations/"+dialect(source))
 
 		execFiles(t, db, "migrations/"+dialect(source)+"/*.sql")
-		store, err := sqlstore.New(t.Context(), db, sqlstore.Config{SkipMigrations: true})
+		store, err := db.newStore(t, sqlstore.Config{SkipMigrations: true})
 		require.NoError(t, err)
 		s := newShop(t, db, idempotency.Config{Store: store}, pay)
 		s.paidOnce("k", post(s.url, "k"))
@@ -176,7 +190,7 @@ func TestNewRefuses(t *testing.T) {
 
 // The files are what the first release stored.
 func TestGoldenTable(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		execFiles(t, db, "testdata/v1/"+dialect(source)+".sql")
 		s := newShop(t, db, idempotency.Config{OnAbandoned: idempotency.AbandonedReject}, pay)

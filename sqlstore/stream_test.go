@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"bufio"
-	"database/sql"
 	"fmt"
 	"io"
 	"net"
@@ -15,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/testdb"
 )
 
 func recovering(next http.Handler) http.Handler {
@@ -39,8 +37,8 @@ func (s *shop) dial(proto, key string) net.Conn {
 }
 
 func TestUncommittedStreamIsCutEvenUnderRecovery(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
-		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, tx *sql.Tx) {
+	each(t, func(t *testing.T, source backend) {
+		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
 			w.(http.Flusher).Flush()
 			switch ending, _, _ := strings.Cut(r.Header.Get("Idempotency-Key"), " "); ending {
 			case "panic":
@@ -48,7 +46,7 @@ func TestUncommittedStreamIsCutEvenUnderRecovery(t *testing.T) {
 			case "error":
 				http.Error(w, "too late", http.StatusInternalServerError)
 			default:
-				_ = tx.Rollback()
+				_ = tx.rollback()
 			}
 		}), recovering)
 		for _, proto := range []string{"HTTP/1.1", "HTTP/1.0"} {
@@ -67,8 +65,8 @@ func TestUncommittedStreamIsCutEvenUnderRecovery(t *testing.T) {
 }
 
 func TestStreamThatLosesItsClientRollsBack(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
-		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, _ *sql.Tx) {
+	each(t, func(t *testing.T, source backend) {
+		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, _ transaction) {
 			w.(http.Flusher).Flush()
 			<-r.Context().Done() // the rest of its statements would fail
 		}))
@@ -81,8 +79,8 @@ func TestStreamThatLosesItsClientRollsBack(t *testing.T) {
 }
 
 func TestErrorAfterASuccessStatusRollsBack(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
-		s := newShop(t, source.Open(t), idempotency.Config{}, recovering(payThen(func(w http.ResponseWriter, _ *http.Request, _ *sql.Tx) {
+	each(t, func(t *testing.T, source backend) {
+		s := newShop(t, source.Open(t), idempotency.Config{}, recovering(payThen(func(w http.ResponseWriter, _ *http.Request, _ transaction) {
 			w.WriteHeader(http.StatusCreated)
 			panic("half-way")
 		})).ServeHTTP)

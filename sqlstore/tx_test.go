@@ -17,25 +17,17 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
-	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 
-// single opens a pool of one connection, which shows any that is held too long.
-func single(t *testing.T, source testdb.Source) *sql.DB {
-	db := source.Open(t)
-	db.SetMaxOpenConns(1)
-	return db
-}
-
 func TestSuccessCommitsWhateverCacheStatusesSays(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		s := newShop(t, single(t, source), idempotency.Config{CacheStatuses: idempotency.ClientError}, func(w http.ResponseWriter, r *http.Request) {
 			ctx, cancel := context.WithCancel(r.Context())
-			first, err := sqlstore.Tx(ctx)
+			first, err := begin(ctx)
 			assert.NoError(t, err)
 			cancel()
-			payThen(func(_ http.ResponseWriter, _ *http.Request, tx *sql.Tx) { assert.Same(t, first, tx) })(w, r)
+			payThen(func(_ http.ResponseWriter, _ *http.Request, tx transaction) { assert.True(t, first == tx) })(w, r)
 		})
 		s.paidOnce("k", post(s.url, "k"))
 		assert.Empty(t, s.logged())
@@ -43,9 +35,9 @@ func TestSuccessCommitsWhateverCacheStatusesSays(t *testing.T) {
 }
 
 func TestFailureRollsBack(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		cfg := idempotency.Config{CacheStatuses: idempotency.Success | idempotency.ClientError}
-		s := newShop(t, single(t, source), cfg, payThen(func(w http.ResponseWriter, r *http.Request, _ *sql.Tx) {
+		s := newShop(t, single(t, source), cfg, payThen(func(w http.ResponseWriter, r *http.Request, _ transaction) {
 			switch key := r.Header.Get("Idempotency-Key"); key {
 			case "panic":
 				panic(key)
@@ -69,21 +61,21 @@ func TestFailureRollsBack(t *testing.T) {
 }
 
 func TestNoSuccessWithoutItsCommit(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		abort := `INSERT OR ROLLBACK INTO payments (id, key) VALUES ('x', NULL)`
 		if source.IsPostgres() {
 			abort = `SELECT 1/0`
 		} else {
 			source.DSN += "&_pragma=foreign_keys(1)"
 		}
-		s := newShop(t, single(t, source), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, tx *sql.Tx) {
+		s := newShop(t, single(t, source), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
 			key := r.Header.Get("Idempotency-Key")
 			if key == "aborted" {
-				_, err := tx.ExecContext(r.Context(), abort)
+				err := tx.exec(r.Context(), abort)
 				assert.Error(t, err)
 				return
 			}
-			_, err := tx.ExecContext(r.Context(), `INSERT INTO refunds VALUES ('no such payment')`)
+			err := tx.exec(r.Context(), `INSERT INTO refunds VALUES ('no such payment')`)
 			assert.NoError(t, err)
 			switch key {
 			case "flushed":
@@ -117,8 +109,8 @@ func TestNoSuccessWithoutItsCommit(t *testing.T) {
 }
 
 func TestStreamCommitsWithItsMarker(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
-		s := newShop(t, single(t, source), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, _ *sql.Tx) {
+	each(t, func(t *testing.T, source backend) {
+		s := newShop(t, single(t, source), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, _ transaction) {
 			if r.Header.Get("Idempotency-Key") == "flushed" {
 				w.(http.Flusher).Flush()
 			} else if conn, _, err := w.(http.Hijacker).Hijack(); assert.NoError(t, err) {
@@ -135,34 +127,34 @@ func TestStreamCommitsWithItsMarker(t *testing.T) {
 }
 
 func TestHandlerEndsTheTransactionItself(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		db := single(t, source)
-		shopThat := func(cfg idempotency.Config, then func(http.ResponseWriter, *http.Request, *sql.Tx)) *shop {
+		shopThat := func(cfg idempotency.Config, then func(http.ResponseWriter, *http.Request, transaction)) *shop {
 			s := newShop(t, db, cfg, payThen(then))
 			t.Cleanup(func() { assert.Contains(t, s.logged(), "the handler ended the transaction") })
 			return s
 		}
 
-		s := shopThat(idempotency.Config{}, func(_ http.ResponseWriter, _ *http.Request, tx *sql.Tx) { _ = tx.Rollback() })
+		s := shopThat(idempotency.Config{}, func(_ http.ResponseWriter, _ *http.Request, tx transaction) { _ = tx.rollback() })
 		post(s.url, "rollback").isRefusal(t, idempotency.ErrStoreUnavailable)
 		s.paidOnce("rollback", retry(s.url, "rollback"))
 
-		s = shopThat(idempotency.Config{}, func(_ http.ResponseWriter, _ *http.Request, tx *sql.Tx) {
-			assert.NoError(t, tx.Commit())
+		s = shopThat(idempotency.Config{}, func(_ http.ResponseWriter, _ *http.Request, tx transaction) {
+			assert.NoError(t, tx.commit())
 			assert.Contains(t, post(s.url, "commit").body, idempotency.ErrInProgress.Code)
 		})
 		s.paidOnce("commit", post(s.url, "commit"))
 
-		s = shopThat(idempotency.Config{}, func(w http.ResponseWriter, _ *http.Request, tx *sql.Tx) {
-			_ = tx.Commit()
+		s = shopThat(idempotency.Config{}, func(w http.ResponseWriter, _ *http.Request, tx transaction) {
+			_ = tx.commit()
 			w.WriteHeader(http.StatusBadGateway)
 		})
 		post(s.url, "commit, then fail")
 		assert.Equal(t, http.StatusBadGateway, retry(s.url, "commit, then fail").status)
 		assert.Len(t, s.payments("commit, then fail"), 1)
 
-		s = shopThat(idempotency.Config{LockTTL: 50 * time.Millisecond}, func(_ http.ResponseWriter, r *http.Request, tx *sql.Tx) {
-			_ = tx.Commit()
+		s = shopThat(idempotency.Config{LockTTL: 50 * time.Millisecond}, func(_ http.ResponseWriter, r *http.Request, tx transaction) {
+			_ = tx.commit()
 			if idempotency.DoNotStore(r.Context()); r.Header.Get("Idempotency-Key") == "commit, then panic" {
 				panic("late")
 			}
@@ -176,10 +168,10 @@ func TestHandlerEndsTheTransactionItself(t *testing.T) {
 }
 
 func TestTransactionOutlastsTheLease(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		begun, finish := make(chan struct{}), make(chan struct{})
 		cfg := idempotency.Config{LockTTL: 30 * time.Millisecond, CacheDuration: time.Hour}
-		s := newShop(t, source.Open(t), cfg, payThen(func(_ http.ResponseWriter, r *http.Request, _ *sql.Tx) {
+		s := newShop(t, source.Open(t), cfg, payThen(func(_ http.ResponseWriter, r *http.Request, _ transaction) {
 			close(begun)
 			<-finish
 			assert.NoError(t, r.Context().Err())
@@ -216,14 +208,19 @@ func (s slowSaver) Complete(ctx context.Context, c idempotency.Claim, response [
 }
 
 func TestDeclinedIsNeverAlsoPaid(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		other := newShop(t, db, idempotency.Config{}, pay)
 		endLeases := func() { other.exec(`UPDATE idempotency_records SET lease_ends_at = 0`) }
 		declining := func(meanwhile func()) *shop {
 			return newShop(t, db, idempotency.Config{Store: slowSaver{newStore(t, db), meanwhile}, LockTTL: time.Hour}, func(w http.ResponseWriter, r *http.Request) {
 				endLeases() // as a long transaction would
-				payThen(func(w http.ResponseWriter, _ *http.Request, _ *sql.Tx) { w.WriteHeader(http.StatusPaymentRequired) })(w, r)
+				payThen(func(w http.ResponseWriter, _ *http.Request, _ transaction) {
+					if source.hasRowUnlocked() { // Tx has renewed it
+						endLeases()
+					}
+					w.WriteHeader(http.StatusPaymentRequired)
+				})(w, r)
 			})
 		}
 
@@ -247,12 +244,13 @@ func retryUnavailable(url, key string) (r reply) {
 	return r
 }
 
-func TestDuplicatesNeverWaitForTheTransaction(t *testing.T) {
-	t.Parallel()
-	source, finish := testdb.Postgres(t), make(chan struct{})
-	s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(http.ResponseWriter, *http.Request, *sql.Tx) { <-finish }))
+func TestDuplicatesNeverWaitForTheTransaction(t *testing.T) { eachPostgres(t, duplicatesNeverWait) }
 
-	// This duplicate finds no row, and its insert arrives when the original's transaction has one.
+func duplicatesNeverWait(t *testing.T, source backend) {
+	finish := make(chan struct{})
+	s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(http.ResponseWriter, *http.Request, transaction) { <-finish }))
+
+	// This duplicate's insert arrives when the original's transaction has one.
 	proxy := faultproxy.New(t, source.Addr())
 	late := newShop(t, source.Via(proxy.Addr()).Open(t), idempotency.Config{}, pay)
 	var first <-chan reply
@@ -280,7 +278,7 @@ func TestDuplicatesNeverWaitForTheTransaction(t *testing.T) {
 }
 
 func TestTxAfterTheLockIsLost(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	eachSchema(t, func(t *testing.T, source backend) {
 		var s *shop
 		s = newShop(t, source.Open(t), idempotency.Config{}, func(w http.ResponseWriter, r *http.Request) {
 			s.exec(`UPDATE idempotency_records SET lease_ends_at = 0`)
@@ -294,7 +292,7 @@ func TestTxAfterTheLockIsLost(t *testing.T) {
 }
 
 func TestTxOnlyWithinAnOperation(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		_, err := sqlstore.Tx(t.Context())
 		assert.ErrorContains(t, err, "sqlstore.Store")
 
@@ -307,58 +305,55 @@ func TestTxOnlyWithinAnOperation(t *testing.T) {
 			if assert.NoError(t, err) {
 				ctx, cancel := context.WithTimeout(r.Context(), 10*time.Millisecond)
 				defer cancel()
-				_, err = sqlstore.Tx(ctx)
+				_, err = begin(ctx)
 				assert.ErrorIs(t, err, context.DeadlineExceeded)
 				assert.NoError(t, conn.Close())
 			}
 			kept <- context.WithoutCancel(r.Context())
 		})
 		assert.Equal(t, http.StatusOK, post(s.url, "k").status)
-		_, err = sqlstore.Tx(<-kept)
+		_, err = begin(<-kept)
 		assert.ErrorContains(t, err, "after the response")
 	})
 }
 
 func TestUnrelatedKeysDoNotConflict(t *testing.T) {
-	t.Parallel()
-	for name, open := range map[string]func(*testing.T) (*sql.DB, sqlstore.Config){
-		"serializable connections": func(t *testing.T) (*sql.DB, sqlstore.Config) {
-			return testdb.Postgres(t).Serializable().Open(t), sqlstore.Config{}
-		},
-		"serializable Config": func(t *testing.T) (*sql.DB, sqlstore.Config) {
-			return testdb.Postgres(t).Open(t), sqlstore.Config{Isolation: sql.LevelSerializable}
-		},
-		"one PostgreSQL connection": func(t *testing.T) (*sql.DB, sqlstore.Config) { return single(t, testdb.Postgres(t)), sqlstore.Config{} },
-		"one SQLite connection":     func(t *testing.T) (*sql.DB, sqlstore.Config) { return single(t, testdb.SQLite(t)), sqlstore.Config{} },
-		"SQLite":                    func(t *testing.T) (*sql.DB, sqlstore.Config) { return testdb.SQLite(t).Open(t), sqlstore.Config{} },
-	} {
-		t.Run(name, func(t *testing.T) {
-			db, config := open(t)
-			store, err := sqlstore.New(t.Context(), db, config)
-			require.NoError(t, err)
-			s := newShop(t, db, idempotency.Config{Store: store}, payThen(func(_ http.ResponseWriter, r *http.Request, tx *sql.Tx) {
-				if level := ""; name[:6] == "serial" {
-					assert.NoError(t, tx.QueryRowContext(r.Context(), `SHOW transaction_isolation`).Scan(&level))
-					assert.Equal(t, "serializable", level)
-				}
-			}))
-			var wg sync.WaitGroup
-			for client := range 20 {
-				wg.Go(func() {
-					for i := range size(5, 20) {
-						r := post(s.url, fmt.Sprint(client, "-", i))
-						assert.Equal(t, http.StatusCreated, r.status, r.body)
-					}
-				})
+	check := func(t *testing.T, db *database, config sqlstore.Config, level string) {
+		store, err := db.newStore(t, config)
+		require.NoError(t, err)
+		s := newShop(t, db, idempotency.Config{Store: store}, payThen(func(_ http.ResponseWriter, r *http.Request, tx transaction) {
+			if level != "" {
+				assert.Equal(t, level, tx.text(r.Context(), `SHOW transaction_isolation`))
 			}
-			wg.Wait()
-		})
+		}))
+		var wg sync.WaitGroup
+		for client := range 20 {
+			wg.Go(func() {
+				for i := range size(3, 20) {
+					r := post(s.url, fmt.Sprint(t.Name(), client, "-", i))
+					assert.Equal(t, http.StatusCreated, r.status, r.body)
+				}
+			})
+		}
+		wg.Wait()
 	}
+	each(t, func(t *testing.T, source backend) {
+		t.Run("one connection", func(t *testing.T) { check(t, single(t, source), sqlstore.Config{}, "") })
+		if !source.IsPostgres() {
+			t.Run("many", func(t *testing.T) { check(t, source.Open(t), sqlstore.Config{}, "") })
+			return
+		}
+		t.Run("serializable connections", func(t *testing.T) { check(t, source.Serializable().Open(t), sqlstore.Config{}, "serializable") })
+		t.Run("serializable Config", func(t *testing.T) {
+			check(t, source.Open(t), sqlstore.Config{Isolation: sql.LevelSerializable}, "serializable")
+		})
+	})
 }
 
-func TestCommitOrItsReplyIsLost(t *testing.T) {
-	t.Parallel()
-	source := testdb.Postgres(t)
+func TestCommitOrItsReplyIsLost(t *testing.T) { eachPostgres(t, commitOrItsReplyIsLost) }
+
+func commitOrItsReplyIsLost(t *testing.T, source backend) {
+	source.DSN += "&default_query_exec_mode=exec" // so that the proxy sees the word each time
 	for key, fault := range map[string]faultproxy.Fault{"reply": faultproxy.DropReply, "silence": faultproxy.MuteReply, "request": faultproxy.DropRequest} {
 		proxy := faultproxy.New(t, source.Addr())
 		s := newShop(t, source.Via(proxy.Addr()).Open(t), idempotency.Config{StoreTimeout: 2 * time.Second}, pay)

@@ -33,6 +33,9 @@ func detect(ctx context.Context, db *sql.DB) (Dialect, error) {
 	}
 	var version string
 	postgresErr := db.QueryRowContext(ctx, "SELECT version()").Scan(&version)
+	if State(postgresErr) != "" {
+		return "", Explain(postgresErr)
+	}
 	if postgresErr == nil {
 		if !strings.HasPrefix(version, "PostgreSQL") {
 			return "", fmt.Errorf("unsupported database %q: use PostgreSQL or SQLite", version)

@@ -31,7 +31,8 @@ func Open(ctx context.Context, db *sql.DB, schema Schema, skipMigrations bool) (
 		return "", err
 	}
 	if !skipMigrations {
-		if err := Retry(ctx, func() error { return migrate(ctx, db, dialect, schema) }); err != nil {
+		busy := func(err error) bool { return IsConflict(err) || State(err) == lockTimeout }
+		if err := retry(ctx, busy, func() error { return migrate(ctx, db, dialect, schema) }); err != nil {
 			return "", fmt.Errorf("cannot create or upgrade the tables: %w", err)
 		}
 	}
@@ -102,7 +103,8 @@ func exclusively(ctx context.Context, db *sql.DB, dialect Dialect, fn func(*sql.
 	begin := "BEGIN IMMEDIATE"
 	if dialect == Postgres {
 		// READ COMMITTED, to see what the lock's last holder did. The number spells "idempot".
-		begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(29665259362217844)"
+		// Every request queues behind an ALTER TABLE that waits for a long transaction, so it waits only briefly.
+		begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(29665259362217844); SET LOCAL lock_timeout = 250"
 	}
 	if _, err := conn.ExecContext(ctx, begin); err != nil {
 		return err

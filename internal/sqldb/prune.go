@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/backoff"
 )
 
 // PruneBatch is the number of rows that one statement of Prune deletes.
@@ -39,10 +41,8 @@ func Prune(ctx context.Context, db *sql.DB, dialect Dialect, query string, args 
 			return total, err
 		}
 		// SQLite has one writer and no queue: without a gap, those who poll for it would starve.
-		if dialect == SQLite {
-			if err := sleep(ctx, 2*time.Since(start)); err != nil {
-				return total, err
-			}
+		if dialect == SQLite && !backoff.Sleep(ctx, 2*time.Since(start)) {
+			return total, ctx.Err()
 		}
 	}
 }

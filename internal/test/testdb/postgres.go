@@ -21,17 +21,29 @@ import (
 )
 
 var (
-	sharedServer = sync.OnceValues(startPostgres)
-	databases    atomic.Int64
+	sharedServer  = sync.OnceValues(func() (string, error) { return startPostgres("off") })
+	durableServer = sync.OnceValues(func() (string, error) { return startPostgres("on") })
+	databases     atomic.Int64
 )
 
 // Postgres returns a new database on the test binary's server.
 func Postgres(tb testing.TB) Source {
 	tb.Helper()
+	return newDatabase(tb, sharedServer)
+}
+
+// DurablePostgres is Postgres on a server with fsync, for benchmarks.
+func DurablePostgres(tb testing.TB) Source {
+	tb.Helper()
+	return newDatabase(tb, durableServer)
+}
+
+func newDatabase(tb testing.TB, server func() (string, error)) Source {
+	tb.Helper()
 	if postgresBin() == "" {
 		testenv.Missing(tb, "PostgreSQL's initdb and postgres (on PATH, or in IDEMPOTENCY_POSTGRES_BIN)")
 	}
-	addr, err := sharedServer()
+	addr, err := server()
 	if err != nil {
 		tb.Fatalf("cannot start PostgreSQL: %v", err)
 	}
@@ -93,7 +105,7 @@ func postgresBin() string {
 	return ""
 }
 
-func startPostgres() (addr string, err error) {
+func startPostgres(fsync string) (addr string, err error) {
 	dir, err := os.MkdirTemp("", "testdb-")
 	if err != nil {
 		return "", err
@@ -124,7 +136,7 @@ func startPostgres() (addr string, err error) {
 		return "", err
 	}
 	postgres, err := command("postgres", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "",
-		"-c", "fsync=off", "-c", "full_page_writes=off", "-c", "max_connections=400", "-c", "log_min_messages=fatal")
+		"-c", "fsync="+fsync, "-c", "full_page_writes="+fsync, "-c", "max_connections=400", "-c", "log_min_messages=fatal")
 	if err != nil {
 		return "", err
 	}

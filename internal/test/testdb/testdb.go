@@ -3,11 +3,14 @@
 package testdb
 
 import (
+	"context"
 	"database/sql"
 	"net/url"
 	"path/filepath"
+	"strconv"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib" // driver "pgx"
 	_ "modernc.org/sqlite"             // driver "sqlite"
 )
@@ -44,4 +47,15 @@ func (s Source) Open(tb testing.TB) *sql.DB {
 	db.SetMaxIdleConns(16)
 	tb.Cleanup(func() { _ = db.Close() })
 	return db
+}
+
+// Pool opens a pgx pool of at most size connections to a PostgreSQL source, which is closed when the test ends.
+func (s Source) Pool(tb testing.TB, size int) *pgxpool.Pool {
+	tb.Helper()
+	pool, err := pgxpool.New(context.Background(), s.DSN+"&pool_max_conns="+strconv.Itoa(size))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(pool.Close)
+	return pool
 }

@@ -1,0 +1,147 @@
+package sqlcore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/idempotency/idempotency/internal/deadline"
+	"github.com/idempotency/idempotency/internal/sqldb"
+	"github.com/idempotency/idempotency/internal/txn"
+	"github.com/idempotency/idempotency/store"
+)
+
+// Begin returns the transaction of the run or step that ctx is within, for the Tx of the named package.
+func Begin(ctx context.Context, pkg string) (Tx, error) {
+	slot := txn.From(ctx)
+	db, ok := slot.Database().(database)
+	switch {
+	case !ok:
+		return nil, fmt.Errorf("%s: Tx needs the context of a request, function or step that is running on a %[1]s.Store", pkg)
+	case db.t.Package != pkg:
+		return nil, fmt.Errorf("%s: this operation is running on a %s.Store, so call %[2]s.Tx", pkg, db.t.Package)
+	}
+	tx, err := slot.Begin(ctx)
+	if err != nil {
+		return nil, db.t.wrap(err)
+	}
+	return tx.(*transaction).tx, nil
+}
+
+// A database implements [txn.Database].
+type database struct{ t *table }
+
+func (db database) Place() txn.Place { return db.t.Pool.Place() }
+
+// errRenew means that a transaction cannot begin until its lease has been renewed.
+var errRenew = errors.New("the lease has ended")
+
+func (db database) Begin(ctx context.Context, p txn.Purpose) (txn.Transaction, error) {
+	t := db.t
+	tx := &transaction{t: t, Purpose: p, script: &t.tx.operation}
+	switch p.Kind {
+	case txn.WithRecord:
+	case txn.WithNote:
+		if tx.script, tx.step = &t.tx.step, randomID(); t.noNotes != nil {
+			return nil, t.noNotes
+		}
+	case txn.Alone:
+		tx.script, tx.Claim.ID = &t.tx.alone, rand.Text()
+	}
+	for {
+		err := sqldb.Retry(ctx, func() error { return db.try(ctx, tx) })
+		if errors.Is(err, errRenew) {
+			if err = db.renew(ctx, tx); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot begin the transaction: %w", err)
+		}
+		tx.tx.Lend()
+		return tx, nil
+	}
+}
+
+// renew leaves time to begin, however short LockTTL is.
+func (db database) renew(ctx context.Context, tx *transaction) error {
+	a := args{Claim: tx.Claim}
+	a.LockTTL = max(a.LockTTL, time.Second)
+	err := applied(db.t.write(ctx, db.t.tx.extend, a))
+	if err == nil && tx.Kind == txn.WithNote {
+		err = applied(db.t.write(ctx, db.t.tx.fence, a))
+	}
+	return err
+}
+
+// try begins tx, or leaves nothing open.
+func (db database) try(ctx context.Context, tx *transaction) (err error) {
+	defer deadline.Recover(&err)
+	t := db.t
+	if err := t.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer t.endTurn()
+	a := args{Claim: tx.Claim, step: tx.step}
+	begun, rows, err := t.Pool.Begin(ctx, tx.script.first.with(&a))
+	if err != nil {
+		return err
+	}
+	tx.tx = begun
+	t.open.add(tx)
+	ready := false
+	defer func() {
+		if !ready {
+			tx.close(ctx)
+		}
+	}()
+
+	switch {
+	case len(rows) == 0:
+		err = store.ErrLockLost
+	case tx.Kind == txn.Alone:
+		tx.txid = rows[0].int(0)
+	case tx.leavesRowUnlocked():
+		err = db.checkLease(ctx, tx, rows[0], &a)
+	case tx.Kind == txn.WithNote:
+		_, err = begun.Query(ctx, tx.script.first.then.with(&a))
+	case state(rows[0].text(2)) != committed:
+		err = store.ErrLockLost
+	default:
+		tx.txid, tx.hadNotes = rows[0].int(0), rows[0].int(3) > 0
+	}
+	ready = err == nil
+	return err
+}
+
+// checkLease makes sure that the lease was live when the transaction had its advisory lock, so that no takeover is under way.
+func (db database) checkLease(ctx context.Context, tx *transaction, v Row, a *args) error {
+	isolation := v.text(1)
+	if isolation == "serializable" {
+		if _, err := tx.tx.Exec(ctx, Statement{SQL: `SAVEPOINT idempotency`}); err != nil {
+			return err
+		}
+		rows, err := tx.tx.Query(ctx, db.t.tx.verify.with(a))
+		if err := applied(rows, err); err != nil {
+			return err
+		}
+		if _, err := tx.tx.Exec(ctx, Statement{SQL: `ROLLBACK TO idempotency; RELEASE idempotency`}); err != nil {
+			return err
+		}
+		v = rows[0]
+	}
+	now, steps := state(v.text(2)).split()
+	switch live := v.bool(5); {
+	case !lockStates[now].HasLock():
+		return store.ErrLockLost
+	case !live || tx.Kind == txn.WithNote && !steps:
+		return errRenew
+	case steps:
+		tx.fenced.Store(true)
+	}
+	tx.txid, tx.hadNotes, tx.notebook = v.int(0), v.int(3) > 0, v.int(4)
+	tx.hasSnapshot = isolation == "serializable" || isolation == "repeatable read"
+	return nil
+}

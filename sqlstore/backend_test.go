@@ -1,0 +1,176 @@
+package sqlstore_test
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/pgxstore"
+	"github.com/idempotency/idempotency/sqlstore"
+	"github.com/idempotency/idempotency/store"
+)
+
+// A backend is a database, and the way to use it. These tests run on pgxstore too, since it has the same rules.
+type backend struct {
+	testdb.Source
+	native  bool // through pgxstore
+	noNotes bool // with only the first migration
+}
+
+func each(t *testing.T, test func(*testing.T, backend)) {
+	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.SQLite(t)}) })
+	eachPostgres(t, test)
+}
+
+func eachPostgres(t *testing.T, test func(*testing.T, backend)) {
+	t.Parallel()
+	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.Postgres(t)}) })
+	t.Run("pgxstore", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.Postgres(t), native: true}) })
+}
+
+// eachSchema adds the set-ups in which a transaction has other statements.
+func eachSchema(t *testing.T, test func(*testing.T, backend)) {
+	each(t, test)
+	t.Run("unmigrated", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.Postgres(t)}.unmigrated(t)) })
+	t.Run("serializable", func(t *testing.T) {
+		t.Parallel()
+		test(t, backend{Source: testdb.Postgres(t), native: true}.Serializable())
+	})
+}
+
+func (b backend) unmigrated(t *testing.T) backend {
+	execFiles(t, b.Open(t), "migrations/"+dialect(b)+"/001*.sql")
+	b.noNotes = true
+	return b
+}
+
+func (b backend) hasRowUnlocked() bool { return b.IsPostgres() && !b.noNotes }
+
+func (b backend) Via(addr string) backend {
+	b.Source = b.Source.Via(addr)
+	return b
+}
+
+func (b backend) Serializable() backend {
+	b.Source = b.Source.Serializable()
+	return b
+}
+
+func (b backend) Open(t *testing.T) *database { return b.open(t, 16) }
+
+// single opens a pool of one connection, which shows any that is held too long.
+func single(t *testing.T, b backend) *database { return b.open(t, 1) }
+
+func (b backend) open(t *testing.T, size int) *database {
+	if b.native {
+		pool := b.Pool(t, size)
+		db := stdlib.OpenDBFromPool(pool)
+		t.Cleanup(func() { _ = db.Close() })
+		return &database{db, pool, b.noNotes}
+	}
+	db := b.Source.Open(t)
+	db.SetMaxOpenConns(size)
+	return &database{db, nil, b.noNotes}
+}
+
+// A database is one pool.
+type database struct {
+	*sql.DB
+	pool    *pgxpool.Pool // under DB, for pgxstore
+	noNotes bool
+}
+
+type anyStore interface {
+	store.Store
+	store.Notebook
+	Prune(context.Context) (int64, error)
+}
+
+func (db *database) newStore(t *testing.T, config sqlstore.Config) (anyStore, error) {
+	config.SkipMigrations = config.SkipMigrations || db.noNotes
+	if db.pool == nil {
+		return sqlstore.New(t.Context(), db.DB, config)
+	}
+	native := pgxstore.Config{SkipMigrations: config.SkipMigrations, Logger: config.Logger}
+	if config.Isolation != sql.LevelDefault {
+		native.Isolation = pgx.TxIsoLevel(strings.ToLower(config.Isolation.String()))
+	}
+	return pgxstore.New(t.Context(), db.pool, native)
+}
+
+func newStore(t *testing.T, db *database) anyStore {
+	t.Helper()
+	s, err := db.newStore(t, sqlstore.Config{})
+	require.NoError(t, err)
+	return s
+}
+
+func (db *database) text(t *testing.T, query string) (text string) {
+	t.Helper()
+	require.NoError(t, db.QueryRowContext(t.Context(), query).Scan(&text))
+	return text
+}
+
+func (db *database) exec(t *testing.T, query string) {
+	t.Helper()
+	_, err := db.ExecContext(t.Context(), query)
+	require.NoError(t, err)
+}
+
+// A transaction is from either package's Tx.
+type transaction struct {
+	sql *sql.Tx
+	pgx pgx.Tx
+}
+
+// begin does what the error says, if it has asked the wrong package.
+func begin(ctx context.Context) (tx transaction, err error) {
+	if tx.sql, err = sqlstore.Tx(ctx); err != nil && strings.Contains(err.Error(), "call pgxstore.Tx") {
+		tx.pgx, err = pgxstore.Tx(ctx)
+	}
+	return tx, err
+}
+
+func (tx transaction) exec(ctx context.Context, query string, args ...any) (err error) {
+	if tx.sql != nil {
+		_, err = tx.sql.ExecContext(ctx, query, args...)
+	} else {
+		_, err = tx.pgx.Exec(ctx, query, args...)
+	}
+	return err
+}
+
+// text returns one value, or the error's text.
+func (tx transaction) text(ctx context.Context, query string) (text string) {
+	var err error
+	if tx.sql != nil {
+		err = tx.sql.QueryRowContext(ctx, query).Scan(&text)
+	} else {
+		err = tx.pgx.QueryRow(ctx, query).Scan(&text)
+	}
+	if err != nil {
+		return err.Error()
+	}
+	return text
+}
+
+func (tx transaction) commit() error {
+	if tx.sql != nil {
+		return tx.sql.Commit()
+	}
+	return tx.pgx.Commit(context.Background())
+}
+
+func (tx transaction) rollback() error {
+	if tx.sql != nil {
+		return tx.sql.Rollback()
+	}
+	return tx.pgx.Rollback(context.Background())
+}

@@ -1,0 +1,259 @@
+package sqlstore_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/txn"
+	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/sqlstore"
+	"github.com/idempotency/idempotency/store"
+)
+
+// eachIsolation gives test a shop for its books, and a store at each level that matters on PostgreSQL.
+func eachIsolation(t *testing.T, test func(*testing.T, *shop, anyStore)) {
+	eachPostgres(t, func(t *testing.T, source backend) {
+		books := newShop(t, source.Open(t), idempotency.Config{}, pay)
+		for _, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
+			t.Run(level.String(), func(t *testing.T) {
+				books.exec(`DELETE FROM payments; DELETE FROM idempotency_records; DELETE FROM idempotency_commits`)
+				s, err := books.db.newStore(t, sqlstore.Config{Isolation: level})
+				require.NoError(t, err)
+				test(t, books, s)
+			})
+		}
+	})
+}
+
+func TestStepsBesideEachOtherAndTheOperationsTransaction(t *testing.T) {
+	eachIsolation(t, func(t *testing.T, books *shop, s anyStore) {
+		r := startRun(t, s, newClaim("op", 1))
+		r.write(r.slot, "own")
+		r.claim.CacheDuration = 720 * time.Hour
+		a, b := r.mark("a"), r.mark("b")
+		assert.Equal(t, "locked+steps", books.db.text(t, `SELECT state FROM idempotency_records`))
+		assert.Greater(t, time.Until(r.inspect().Expires), 700*time.Hour)
+
+		r.write(a, "a")
+		r.write(b, "b")
+		assert.Equal(t, "0", books.db.text(t, `SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+			WHERE mode = 'SIReadLock' AND datname = current_database() AND state = 'idle in transaction'`), "unrelated keys would conflict")
+		require.NoError(t, s.Renew(within(t.Context(), r.slot), r.claim))
+		r.mark("c")
+		before := r.inspect().Version
+		require.NoError(t, r.record(b, "b"))
+		assert.NotEqual(t, before, r.inspect().Version)
+		require.NoError(t, r.record(a, "a"))
+		assert.ElementsMatch(t, []string{"opa", "opb"}, books.payments("op"))
+		assert.Len(t, r.inspect().Notes, 5)
+
+		require.NoError(t, r.complete())
+		assert.Len(t, books.payments("op"), 3)
+		assert.Equal(t, "completed", books.db.text(t, `SELECT state FROM idempotency_records`))
+		assert.Equal(t, "0", books.db.text(t, `SELECT count(*) FROM idempotency_notes`))
+	})
+}
+
+// A constraint stands in for a crash between the commit and the update of the row that follows it.
+func TestResponseCommittedBesideTheRow(t *testing.T) {
+	eachPostgres(t, func(t *testing.T, source backend) {
+		books := newShop(t, source.Serializable().Open(t), idempotency.Config{}, pay)
+		books.exec(`ALTER TABLE idempotency_records ADD CONSTRAINT crash CHECK (state <> 'completed')`)
+		r := startRun(t, newStore(t, books.db), newClaim("op", 1))
+		r.write(r.slot, "own")
+		require.NoError(t, r.store.Renew(t.Context(), r.claim))
+		r.claim.Retain = store.RetainAndList
+		require.NoError(t, r.complete())
+		assert.Equal(t, "locked+steps", books.db.text(t, `SELECT state FROM idempotency_records`), "the first release would run it again")
+
+		books.exec(endLeases)
+		_, err := r.store.Prune(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, store.StateCompleted, r.rival())
+		assert.Equal(t, "response", string(r.inspect().Response))
+		assert.Equal(t, []string{"op"}, unfinished(t, r.store, false))
+	})
+}
+
+func TestStepCommitsOnlyUnderTheLock(t *testing.T) {
+	eachIsolation(t, func(t *testing.T, books *shop, s anyStore) {
+		r := startRun(t, s, newClaim("op", 1))
+		open, late := r.mark("open"), r.mark("late")
+		r.write(open, "open")
+		books.exec(endLeases)
+		assert.Equal(t, store.StateLocked, r.rival(), "a step's transaction stands in for the lease")
+		assert.Empty(t, unfinished(t, s, false))
+
+		require.NoError(t, s.Abandon(t.Context(), r.claim))
+		assert.ErrorIs(t, r.record(open, "open"), store.ErrLockLost)
+		assert.Equal(t, store.StateRecovered, r.rival())
+		_, err := begin(within(t.Context(), late))
+		assert.ErrorIs(t, err, store.ErrLockLost)
+		assert.Empty(t, books.payments("op"))
+		assert.Len(t, r.inspect().Notes, 2)
+	})
+}
+
+func TestStepEndsTheTransactionItself(t *testing.T) {
+	each(t, func(t *testing.T, source backend) {
+		books := newShop(t, single(t, source), idempotency.Config{}, pay)
+		guard, err := once.New(once.Config{Store: newStore(t, books.db), StoreTimeout: patience, Logger: slog.New(slog.NewTextHandler(books, nil))})
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = guard.Shutdown(context.Background()) })
+		do := once.Define(guard, "do", func(ctx context.Context, key string) (string, error) {
+			return once.Step(ctx, "pay", func(ctx context.Context, _ string) (string, error) {
+				tx, id, err := insert(ctx)
+				if op, _ := idempotency.FromContext(ctx); err != nil || op.Recovered {
+					return id, err
+				}
+				switch key {
+				case "rollback":
+					return id, tx.rollback()
+				case "ROLLBACK":
+					return id, tx.exec(ctx, key)
+				case "commit":
+					return id, tx.commit()
+				}
+				return "", errors.Join(tx.commit(), errors.New("too late"))
+			}, once.Repeatable())
+		})
+		call := func(key string) error {
+			_, err := do.Do(t.Context(), "", key, key)
+			return err
+		}
+
+		for _, key := range []string{"rollback", "ROLLBACK"} {
+			assert.Error(t, call(key))
+			assert.Empty(t, books.payments(key))
+			assert.NoError(t, call(key))
+			assert.Len(t, books.payments(key), 1)
+		}
+		assert.Contains(t, books.logged(), "the step ended the transaction")
+
+		assert.NoError(t, call("commit"))
+		assert.NoError(t, call("commit"))
+		assert.Len(t, books.payments("commit"), 1)
+
+		assert.ErrorContains(t, call("commit, then fail"), "too late")
+		assert.ErrorIs(t, call("commit, then fail"), idempotency.ErrOutcomeUnknown)
+		assert.Len(t, books.payments("commit, then fail"), 1)
+		assert.Len(t, unfinished(t, newStore(t, books.db), false), 1, "for an operator")
+		assert.Empty(t, unfinished(t, newStore(t, books.db), true))
+	})
+}
+
+func TestCrashAfterACommitByTheUsersCode(t *testing.T) {
+	each(t, func(t *testing.T, source backend) {
+		books := newShop(t, source.Open(t), idempotency.Config{}, pay)
+		s, restarted := newStore(t, books.db), newStore(t, books.db)
+		handler, step := startRun(t, s, newClaim("handler", 1)), startRun(t, s, newClaim("step", 1))
+		require.NoError(t, handler.write(handler.slot, "").commit())
+		require.NoError(t, step.write(step.mark("a"), "").commit())
+
+		books.exec(endLeases)
+		handler.store, step.store = restarted, restarted
+		_, err := restarted.Prune(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, store.StateCompleted, handler.rival())
+		assert.Equal(t, store.StateAbandoned, step.rival())
+
+		verdict := store.Amendment{ID: "step", Version: step.inspect().Version, Notes: []store.Note{stepNote("a.result")}, Keep: time.Hour}
+		require.NoError(t, restarted.Amend(t.Context(), verdict))
+		assert.Equal(t, store.StateRecovered, step.rival())
+	})
+}
+
+func TestWriteThatCouldOnlyDeadlock(t *testing.T) {
+	each(t, func(t *testing.T, source backend) {
+		db := single(t, source)
+		if !source.IsPostgres() {
+			db = source.Open(t)
+		}
+		s := newStore(t, newShop(t, db, idempotency.Config{}, pay).db)
+		r := startRun(t, s, newClaim("op", 1))
+		r.write(r.slot, "own")
+		ctx, cancel := context.WithTimeout(within(t.Context(), r.slot), patience)
+		defer cancel()
+		assert.ErrorIs(t, s.Annotate(ctx, r.claim, stepNote("a")), txn.ErrDeadlock)
+		assert.ErrorIs(t, s.Renew(ctx, r.claim), txn.ErrDeadlock)
+		_, err := s.Acquire(ctx, newClaim("function", 2))
+		assert.ErrorIs(t, err, txn.ErrDeadlock)
+
+		r.claim.Retain = store.RetainNotes
+		require.NoError(t, r.complete())
+		assert.Empty(t, r.inspect().Notes)
+		assert.Equal(t, "1", db.text(t, `SELECT count(*) FROM idempotency_records`))
+	})
+}
+
+func TestStepsSideBySideUnderTheMiddleware(t *testing.T) {
+	check := func(t *testing.T, source backend) {
+		s := newShop(t, source.Open(t), idempotency.Config{}, func(w http.ResponseWriter, r *http.Request) {
+			if source.IsPostgres() {
+				_, err := begin(r.Context())
+				assert.NoError(t, err)
+			}
+			var wg sync.WaitGroup
+			for i := range 6 {
+				wg.Go(func() {
+					_, err := once.Step(r.Context(), fmt.Sprint("step", i), func(ctx context.Context, key string) (bool, error) {
+						tx, err := begin(ctx)
+						if err != nil {
+							return false, err
+						}
+						return true, tx.exec(ctx, `INSERT INTO payments (id, key) VALUES ($1, 'steps')`, key)
+					})
+					assert.NoError(t, err)
+				})
+			}
+			wg.Wait()
+			pay(w, r)
+		})
+		s.paidOnce("k", post(s.url, "k"))
+		assert.Len(t, s.payments("steps"), 6)
+		assert.Equal(t, "0", s.db.text(t, `SELECT count(*) FROM idempotency_notes`))
+		assert.Empty(t, s.logged())
+	}
+	eachSchema(t, func(t *testing.T, source backend) {
+		if !source.noNotes {
+			check(t, source)
+		}
+	})
+}
+
+func TestTxWithoutARecord(t *testing.T) {
+	eachSchema(t, func(t *testing.T, source backend) {
+		s := newShop(t, single(t, source), idempotency.Config{IgnoreEmptyKey: true}, payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
+			switch r.URL.Path {
+			case "/fail":
+				w.WriteHeader(http.StatusConflict)
+			case "/commit":
+				assert.NoError(t, tx.commit())
+			case "/rollback":
+				assert.NoError(t, tx.rollback())
+			case "/ROLLBACK":
+				assert.NoError(t, tx.exec(r.Context(), `ROLLBACK`))
+			}
+		}))
+		var paid []string
+		for path, want := range map[string]int{"/": 201, "/commit": 201, "/fail": 409, "/rollback": 503, "/ROLLBACK": 503} {
+			r := post(s.url+path, "")
+			if assert.Equal(t, want, r.status, path); want == http.StatusCreated {
+				paid = append(paid, r.body)
+			}
+		}
+		assert.ElementsMatch(t, paid, s.payments(""))
+		assert.Equal(t, "0", s.db.text(t, `SELECT count(*) FROM idempotency_records`))
+	})
+}
