@@ -92,3 +92,11 @@ func TestBypass(t *testing.T) {
 		s.post("k", method(name)).isFirst(t, http.StatusAccepted)
 	}
 }
+
+func TestDurationWithoutItsUnitIsLogged(t *testing.T) {
+	s := newServer(t, idempotency.Config{CacheDuration: 86400, LockTTL: 30, WaitTimeout: 2, StoreTimeout: 2, DisconnectGrace: 60})
+	for _, field := range []string{"CacheDuration", "LockTTL", "WaitTimeout", "StoreTimeout", "DisconnectGrace"} {
+		assert.Contains(t, s.log.String(), `level=ERROR msg="idempotency: Config.`+field+" is below a millisecond")
+	}
+	assert.Empty(t, newServer(t, idempotency.Config{CacheDuration: time.Millisecond, DisconnectGrace: -1}).log.String())
+}

@@ -3,8 +3,10 @@ package idempotency_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,4 +59,24 @@ func TestErrorHandler(t *testing.T) {
 	receive(t, g.entered)
 	assert.Equal(t, "true 1\n", s.post("k").isFirst(t, http.StatusTooManyRequests).body)
 	assert.Equal(t, http.StatusConflict, idempotency.ErrInProgress.Status, "the handler gets a copy")
+}
+
+func TestMismatchNeverInvitesASecondPayment(t *testing.T) {
+	s := serve(t, idempotency.Config{}, charge)
+	s.post("k")
+	for _, detail := range []string{idempotency.ErrMismatch.Detail, s.post("k", method(http.MethodPut)).problem().Detail} {
+		assert.Contains(t, detail, "may have taken effect")
+		assert.NotContains(t, detail, "or use a new key")
+	}
+}
+
+func TestErrorHandlerCanReadTheBody(t *testing.T) {
+	s := serve(t, idempotency.Config{MaxRequestBytes: 2 << 20, ErrorHandler: func(w http.ResponseWriter, r *http.Request, refusal *idempotency.Error) {
+		body, err := io.ReadAll(r.Body)
+		fmt.Fprint(w, refusal.Status, " ", len(body), " ", err)
+	}}, charge)
+	s.post("k")
+	assert.Equal(t, "422 5 <nil>", s.post("k", content("text/plain", "other")).body)
+	assert.Equal(t, "422 1500000 <nil>", s.post("k", content("text/plain", strings.Repeat("x", 1_500_000))).body)
+	assert.Equal(t, "400 5 <nil>", s.post("", content("text/plain", "other")).body)
 }

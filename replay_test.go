@@ -218,3 +218,23 @@ func TestOuterHeadersAfterAProxiedInterim(t *testing.T) {
 	first := s.post("k").isFirst(t, http.StatusCreated)
 	assert.Equal(t, "fresh", s.post("k").replays(t, first).header.Get("X-Request-Id"))
 }
+
+func TestHeaderChangedInPlaceIsAsInNetHTTP(t *testing.T) {
+	handler := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Own", "before")
+		w.Header()["X-Outer"][0] = "before"
+		w.WriteHeader(http.StatusCreated)
+		w.Header()["X-Own"][0], w.Header()["X-Outer"][0] = "after", "after"
+	}
+	s := newServer(t, idempotency.Config{})
+	protected := s.mw.Handler(http.HandlerFunc(handler))
+	s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Outer", "outer")
+		protected.ServeHTTP(w, r)
+	}))
+	for range 2 {
+		r := s.post("k")
+		assert.Equal(t, "before", r.header.Get("X-Own"))
+		assert.Equal(t, "before", r.header.Get("X-Outer"))
+	}
+}

@@ -37,6 +37,9 @@ func TestValidKeys(t *testing.T) {
 		{"ABC", `"ABC"`, []string{`ABC`, `"ABC"`}},
 		{`a"b\c`, `"a\"b\\c"`, []string{`a"b\c`}},
 		{"clé 1, 2", "clé 1, 2", []string{`"clé 1, 2"`}},
+		{"p", `p`, []string{`"p";v=1`}},
+		{"q", `"q"; a;b=?0;c="x;\"y";d=-1.5;e=tok/en;f=:YQ==:;g=@1;*h=%"%c3%a9"`, []string{`q`}},
+		{"p;v=1", `p;v=1`, []string{`"p;v=1"`}},
 		{long, `"` + long + `"`, []string{long}},
 	} {
 		first := s.post(c.first).isFirst(t, http.StatusOK)
@@ -52,7 +55,7 @@ func TestInvalidKeys(t *testing.T) {
 		"blank":         {{""}, {" "}, {`""`}, {`"  "`}, {"\u00a0"}, {"a", ""}},
 		"longer":        {{strings.Repeat("x", 256)}, {strings.Repeat("é", 128)}},
 		"control":       {{"a\tb"}, {"a\u0085b"}},
-		"quoted string": {{`"abc`}, {`"a"b"`}, {`"a\n"`}, {`"`}},
+		"quoted string": {{`"abc`}, {`"a"b"`}, {`"a\n"`}, {`"`}, {`"a";`}, {`"a";V=1`}, {`"a";v=1, "b"`}, {`"a";v="`}},
 		"two different": {{"a", "b"}, {"a", "A"}},
 	} {
 		for _, lines := range keys {
@@ -217,4 +220,16 @@ func TestAppliedBeforeAuthenticationToo(t *testing.T) {
 	})))
 	assert.Contains(t, s.post("k").isRefusal(t, idempotency.ErrInvalidConfig).problem().Detail, "authentication")
 	s.ran(0, 0)
+}
+
+func TestClientIPCountsWithoutItsPort(t *testing.T) {
+	s := serve(t, idempotency.Config{ClientIP: func(r *http.Request) string { return r.Header.Get("X-Address") }}, showOperation)
+	for address, want := range map[string]string{
+		"198.51.100.7:50001": "198.51.100.7", "198.51.100.7:50002": "198.51.100.7", "198.51.100.7": "198.51.100.7",
+		"[2001:db8::1]:443": "2001:db8::1", "2001:db8::1": "2001:db8::1",
+		"2001:db8::1:443": "2001:db8::1:443", "tenant:42": "tenant:42", "198.51.100.7:70000": "198.51.100.7:70000",
+	} {
+		assert.Equal(t, "ip:"+want, s.post("k", header("X-Address", address)).operation(t).Scope)
+	}
+	s.ran(5, 0)
 }

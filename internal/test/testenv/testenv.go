@@ -88,3 +88,6 @@ func tryPort(port int) error {
 	}
 	return l.Close()
 }
+
+// Full reports whether tests are to run at their full sizes.
+func Full() bool { return os.Getenv("IDEMPOTENCY_FULL") != "" }
