@@ -185,6 +185,9 @@ func (f *Func[In, Out]) run(run *engine.Run, in In) (_ Out, _ notes.Result, err 
 		ending = engine.Ending{Answer: engine.Success, Response: kept.Record()}
 	} else if result.Kind == notes.Final {
 		ending = engine.Ending{Answer: engine.Decline, Response: kept.Record()}
+		if errors.Is(err, engine.ErrFailure) {
+			ending.Answer = engine.Failure
+		}
 	}
 
 	switch refused := run.End(ending); {
