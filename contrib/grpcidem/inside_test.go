@@ -1,0 +1,145 @@
+package grpcidem
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/sqlstore"
+)
+
+func ledger(t *testing.T) (*sql.DB, Config) {
+	db := testdb.SQLite(t).Open(t)
+	_, err := db.Exec(`CREATE TABLE ledger (run INTEGER)`)
+	require.NoError(t, err)
+	store, err := sqlstore.New(t.Context(), db, sqlstore.Config{})
+	require.NoError(t, err)
+	return db, Config{Once: once.Config{Store: store}}
+}
+
+func book(ctx context.Context, run int32) (*sql.Tx, error) {
+	tx, err := sqlstore.Tx(ctx)
+	if err == nil {
+		_, err = tx.ExecContext(ctx, `INSERT INTO ledger VALUES (?)`, run)
+	}
+	return tx, err
+}
+
+func booked(t *testing.T, db *sql.DB) (runs string) {
+	require.NoError(t, db.QueryRow(`SELECT coalesce(group_concat(run), '') FROM ledger`).Scan(&runs))
+	return runs
+}
+
+func TestOnlyASuccessCommits(t *testing.T) {
+	t.Parallel()
+	db, cfg := ledger(t)
+	b := newBank(t, cfg, func(ctx context.Context, run int32) error {
+		tx, err := book(ctx, run)
+		switch {
+		case err != nil:
+			return err
+		case run == 1:
+			return status.Error(codes.Unavailable, "not now")
+		case run == 2: // its header must not go out with the refusal, or gRPC would not retry
+			return errors.Join(grpc.SendHeader(ctx, metadata.Pairs("paid", "yes")), tx.Rollback())
+		case run == 4:
+			return status.Error(codes.FailedPrecondition, "declined")
+		}
+		return nil
+	}, grpc.WithDefaultServiceConfig(retryPolicy))
+	r := b.pay(t)
+	require.NoError(t, r.err)
+	assert.Equal(t, "pay_3", r.id)
+	assert.Empty(t, r.header["paid"])
+	assert.Equal(t, codes.FailedPrecondition, status.Code(b.call(t.Context(), "Pay", `{"request_id":"second"}`).err))
+	assert.Equal(t, "3", booked(t, db))
+
+	require.NoError(t, db.Close())
+	b = newBank(t, cfg, nil)
+	r = b.pay(t)
+	r.assertRefused(t, codes.Unavailable, "IDEMPOTENCY_STORE_UNAVAILABLE")
+	assert.NotContains(t, r.err.Error(), "sql")
+}
+
+func TestDoNotStoreFreesTheKey(t *testing.T) {
+	b := newBank(t, Config{}, func(ctx context.Context, run int32) error {
+		if run > 1 {
+			return nil
+		}
+		idempotency.DoNotStore(ctx)
+		return status.Error(codes.InvalidArgument, "no amount")
+	})
+	assert.Equal(t, codes.InvalidArgument, status.Code(b.call(t.Context(), "Pay", `{"request_id":"k"}`, "user", "ann").err))
+	assert.Equal(t, "pay_2", b.pay(t).id)
+}
+
+func TestHalfDoneCallsResume(t *testing.T) {
+	for name, c := range map[string]struct{ step, handler error }{
+		"a fault after a step":              {nil, status.Error(codes.Internal, "the ledger is down")},
+		"a plain error after a step":        {nil, errors.New("the ledger is down")},
+		"a decline with a step in doubt":    {errors.New("timeout"), status.Error(codes.FailedPrecondition, "declined")},
+		"the error of a step that is in it": {errors.New("timeout"), nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var charges atomic.Int32
+			b := newBank(t, Config{}, func(ctx context.Context, run int32) error {
+				_, err := once.Step(ctx, "charge", func(context.Context, string) (int32, error) {
+					if run == 1 && c.step != nil {
+						return 0, c.step
+					}
+					return charges.Add(1), nil
+				}, once.KeyLifetime(time.Hour))
+				if run == 1 && c.handler != nil {
+					return c.handler
+				}
+				return err
+			})
+			b.pay(t).assertRefused(t, codes.Unavailable, "IDEMPOTENCY_OUTCOME_UNKNOWN")
+			assert.Equal(t, "pay_2", b.pay(t).id)
+			assert.EqualValues(t, 1, charges.Load())
+		})
+	}
+}
+
+func TestDeclineAfterAStepIsReplayed(t *testing.T) {
+	b := newBank(t, Config{}, func(ctx context.Context, _ int32) error {
+		_, err := once.Step(ctx, "charge", func(context.Context, string) (int, error) { return 0, once.Final(errors.New("declined")) })
+		return status.Error(codes.FailedPrecondition, err.Error())
+	})
+	assert.Equal(t, codes.FailedPrecondition, status.Code(b.pay(t).err))
+	assert.True(t, b.pay(t).replayed())
+}
+
+// A guard on the same store resumes its own function, and in doing so passes over the abandoned call.
+func TestRunLeavesCallsAlone(t *testing.T) {
+	store := idempotency.NewMemoryStore()
+	b := newBank(t, Config{Once: once.Config{Store: store}}, func(context.Context, int32) error { return status.Error(codes.Unavailable, "not now") })
+	require.Error(t, b.pay(t).err)
+
+	guard, err := once.New(once.Config{Store: store, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	_, err = once.Define(guard, "own", func(ctx context.Context, _ int) (int, error) {
+		if op, _ := idempotency.FromContext(ctx); op.Recovered {
+			stop()
+		}
+		return 0, errors.New("not now")
+	}).Do(ctx, "", "k", 1)
+	require.Error(t, err)
+	require.ErrorIs(t, guard.Run(ctx), context.Canceled)
+	assert.EqualValues(t, 1, b.runs.Load())
+}
