@@ -48,7 +48,7 @@ linters:
             - github.com/jackc/pgx/v5
         stores:
           list-mode: strict
-          files: ["**/storetest/*.go", "!$test"]
+          files: ["**/storetest/*.go", "**/crashtest/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency$

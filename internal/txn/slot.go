@@ -20,6 +20,7 @@ type Slot struct {
 	outer   *Slot // of the run or step that this one was called from
 	db      Database
 	purpose Purpose
+	watcher Watcher
 
 	beginning sync.Mutex // the user's goroutines take turns in Begin
 
@@ -43,9 +44,19 @@ func (s *Slot) Offer(db Database, c store.Claim) {
 // OfferAlone is Offer for a run without a record. db may be nil.
 func (s *Slot) OfferAlone(db Database) { s.db, s.purpose.Kind = db, Alone }
 
+// A Watcher stands around each call to Begin. Package crashtest needs one to roll back what a killed run leaves open.
+type Watcher func(s *Slot, begin func() (Transaction, error)) (Transaction, error)
+
+// Watch is called from Acquire, and covers the run's steps too. s may be nil.
+func (s *Slot) Watch(w Watcher) {
+	if s != nil {
+		s.watcher = w
+	}
+}
+
 // ForStep returns the Slot of one step of s's run.
 func (s *Slot) ForStep() *Slot {
-	step := &Slot{outer: s, db: s.db, purpose: s.purpose}
+	step := &Slot{outer: s, db: s.db, purpose: s.purpose, watcher: s.watcher}
 	if step.purpose.Kind == WithRecord {
 		step.purpose.Kind = WithNote
 	}
@@ -62,6 +73,13 @@ func (s *Slot) Database() Database {
 
 // Begin returns the transaction, and begins it on the first call. There must be a Database.
 func (s *Slot) Begin(ctx context.Context) (Transaction, error) {
+	if s.watcher != nil {
+		return s.watcher(s, func() (Transaction, error) { return s.begin(ctx) })
+	}
+	return s.begin(ctx)
+}
+
+func (s *Slot) begin(ctx context.Context) (Transaction, error) {
 	s.beginning.Lock()
 	defer s.beginning.Unlock()
 	if tx, err := s.adopt(nil); tx != nil || err != nil {

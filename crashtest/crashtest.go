@@ -1,0 +1,100 @@
+// Package crashtest shows that a handler or a function takes effect once, wherever it is killed.
+//
+// [Run] tries it again and again. Each trial simulates a death or a lost message at another point, retries as a
+// client would, and calls your check. A failure names the point:
+//
+//	killed after POST /charges, before step charge was recorded: 2 charges
+//
+// It needs no server and no child process, and waits for no lease. It sees only what goes through a [Process].
+package crashtest
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/http"
+	"testing"
+
+	"github.com/idempotency/idempotency/store"
+)
+
+// A Scenario is one operation, and the world that outlives its crashes. Set Handler and Request, or Call.
+type Scenario struct {
+	// Store keeps the records. It must be empty, or the key must be new. The default is a new memory store.
+	Store store.Store
+	// Remote answers the calls of Process.Client, whatever their host. If it is nil they go to [http.DefaultTransport].
+	Remote http.Handler
+	// DB is the database behind Process.DB. Work on sqlstore.Tx does not need it.
+	DB *sql.DB
+
+	// Handler builds your service as main does, with its middleware. It is called for each attempt.
+	Handler func(*Process) (http.Handler, error)
+	// Request is sent to it, and again after a death or a status of 408, 409, 425, 429 or 5xx.
+	Request *http.Request
+
+	// Call builds your function as main does, and calls it. It is called again after a death or an error that is not final.
+	Call func(context.Context, *Process) error
+
+	// Check looks at the world after the last retry. Its error says what is wrong, as in "2 charges".
+	Check func(Outcome) error
+	// AllowDoubt accepts an operation that is left for an operator, and passes it to Check. Otherwise that is a failure.
+	AllowDoubt bool
+}
+
+// An Outcome is how an operation stands after the last retry.
+type Outcome struct {
+	// Status and Body are the last response of the Handler.
+	Status int
+	Body   string
+	// Err is the last error of Call, or a panic.
+	Err error
+	// Doubt says why the operation is left for an operator, as in "step ship is in doubt". Without AllowDoubt it is empty.
+	Doubt string
+}
+
+// Run first tries the scenario without a fault, and notes each store call, commit and outgoing call. Then it runs four
+// subtests for each: a death before it, a death after it, a lost request and a lost reply.
+//
+// setUp is called for each subtest, and returns a new world. It must not call t.Parallel.
+func Run(t *testing.T, setUp func(t *testing.T) Scenario) {
+	t.Helper()
+	run(t, setUp, func(t *testing.T, failure string) { t.Helper(); t.Error(failure) })
+}
+
+func run(t *testing.T, setUp func(*testing.T) Scenario, report func(*testing.T, string)) {
+	t.Helper()
+	try := func(t *testing.T, s *script) bool {
+		t.Helper()
+		err := runTrial(t, setUp(t), s)
+		if err != nil {
+			report(t, s.describe()+": "+err.Error())
+		}
+		return err == nil
+	}
+
+	// It is no subtest, since go test -run must not leave it out.
+	clean := new(script)
+	if !try(t, clean) {
+		return
+	}
+	for _, f := range faults(clean.crossed) {
+		t.Run(f.String(), func(t *testing.T) {
+			t.Helper()
+			if s := (&script{fault: f, expected: clean.crossed}); try(t, s) && !s.struck {
+				t.Skip("this trial took another path than the one without a fault, and did not come to the point")
+			}
+		})
+	}
+}
+
+func (s Scenario) validate() error {
+	switch {
+	case (s.Handler == nil) == (s.Call == nil):
+		return errors.New("crashtest: set one of Scenario.Handler and Scenario.Call")
+	case (s.Handler == nil) != (s.Request == nil):
+		return errors.New("crashtest: Scenario.Handler and Scenario.Request go together")
+	case s.Check == nil:
+		return errors.New("crashtest: Scenario.Check is nil")
+	}
+	return nil
+}
