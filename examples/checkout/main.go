@@ -1,103 +1,73 @@
-// Checkout follows one order through the whole chain. The customer's request, sent twice, writes
-// the order and prepares the charge in one transaction. The provider executes the charge, but its
-// reply is lost. Its webhook, delivered twice, settles the charge. The order is paid once.
+// Checkout reserves stock, charges a card, books a shipment and writes an order. Kill it at any point, and
+// start it again: each checkout that began is finished once. The code to read is shop/shop.go.
+//
+//	go run ./examples/checkout -fake -addr localhost:8081   # the provider and the carrier
+//	go run ./examples/checkout
+//	curl localhost:8080/checkout -H 'Customer: ann' -H 'Idempotency-Key: cart-1' -d item=book
 package main
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
-	"fmt"
-	"io"
+	"flag"
 	"log"
+	"log/slog"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"strings"
-	"sync"
 	"time"
 
 	_ "modernc.org/sqlite"
 
-	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/examples/checkout/partners"
+	"github.com/idempotency/idempotency/examples/checkout/shop"
+	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/sqlstore"
 )
 
 func main() {
-	db, err := sql.Open("sqlite", ":memory:") // a real shop needs a file, or PostgreSQL
+	addr := flag.String("addr", "localhost:8080", "where to listen")
+	file := flag.String("db", "checkout.db", "the SQLite file")
+	partnersURL := flag.String("partners", "http://localhost:8081", "the address of the provider and the carrier")
+	fake := flag.Bool("fake", false, "be the provider and the carrier")
+	flag.Parse()
+	if *fake {
+		log.Fatal(http.ListenAndServe(*addr, new(partners.Fake)))
+	}
+
+	ctx := context.Background()
+	db, err := sql.Open("sqlite", *file+"?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)")
 	if err != nil {
 		log.Fatal(err)
 	}
-	db.SetMaxOpenConns(1)
-	if err := run(context.Background(), db, os.Stdout); err != nil {
+	store, err := openStore(ctx, db)
+	if err != nil {
 		log.Fatal(err)
 	}
+	handler, guard, err := newServer(store, partners.Client{HTTP: &http.Client{Timeout: 10 * time.Second}, URL: *partnersURL}, slog.Default())
+	if err != nil {
+		log.Fatal(err)
+	}
+	go func() { log.Fatal(guard.Run(ctx)) }()
+	log.Fatal(http.ListenAndServe(*addr, handler))
 }
 
-func run(ctx context.Context, db *sql.DB, out io.Writer) error {
-	provider := &provider{apiKey: rand.Text(), webhookSecret: rand.Text()}
-	providerServer := httptest.NewServer(provider)
-	defer providerServer.Close()
-	shop, err := newShop(ctx, db, providerServer.URL, provider.apiKey, provider.webhookSecret)
-	if err != nil {
-		return err
+func openStore(ctx context.Context, db *sql.DB) (*sqlstore.Store, error) {
+	if _, err := db.ExecContext(ctx, shop.Schema); err != nil {
+		return nil, err
 	}
-	shopServer := httptest.NewServer(shop.routes)
-	defer shopServer.Close()
-
-	var background sync.WaitGroup
-	defer background.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	background.Go(func() { _ = shop.charges.Run(ctx) }) // it ends only with ctx
-
-	var orderID string
-	for range 2 {
-		status, body, err := post(ctx, shopServer.URL+"/orders", "", "Idempotency-Key", "basket-1")
-		if err != nil {
-			return err
-		}
-		orderID = body
-		fmt.Fprintln(out, "the customer checks out:", status)
-	}
-
-	for charge := (client.Action{}); charge.State != client.Unknown; time.Sleep(20 * time.Millisecond) {
-		if charge, err = shop.charges.Get(ctx, orderID); err != nil {
-			return err
-		}
-	}
-	fmt.Fprintln(out, "the provider's reply is lost: the charge is unknown")
-
-	for range 2 {
-		status, err := provider.notify(ctx, shopServer.URL+"/webhooks")
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(out, "the provider sends its webhook:", status)
-	}
-
-	charge, err := shop.charges.Get(ctx, orderID)
-	if err != nil {
-		return err
-	}
-	var orders, paid int
-	if err := db.QueryRowContext(ctx, `SELECT count(*), sum(paid_cents) FROM orders`).Scan(&orders, &paid); err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "the charge is %s; orders: %d, charges: %d, cents paid: %d\n", charge.State, orders, len(provider.charged()), paid)
-	return nil
+	return sqlstore.New(ctx, db, sqlstore.Config{})
 }
 
-func post(ctx context.Context, url, body, header, value string) (status, reply string, err error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
+func newServer(store idempotency.Store, client partners.Client, logger *slog.Logger) (http.Handler, *once.Guard, error) {
+	mw, err := idempotency.New(idempotency.Config{Store: store, Logger: logger, UserID: shop.Customer})
 	if err != nil {
-		return "", "", err
+		return nil, nil, err
 	}
-	req.Header.Set(header, value)
-	resp, err := http.DefaultClient.Do(req)
+	guard, err := once.New(once.Config{Store: store, Logger: logger})
 	if err != nil {
-		return "", "", err
+		return nil, nil, err
 	}
-	defer resp.Body.Close()
-	text, err := io.ReadAll(resp.Body)
-	return resp.Status, string(text), err
+	mux := http.NewServeMux()
+	mux.Handle("POST /checkout", shop.Shop{Ledger: shop.OnTx{}, Partners: client, SettleTime: time.Minute}.Handler(mw, guard))
+	return mux, guard, nil
 }

@@ -1,30 +1,61 @@
 package main
 
 import (
-	"strings"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/idempotency/idempotency/internal/test/testdb"
-	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/crashtest"
+	"github.com/idempotency/idempotency/examples/checkout/partners"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m, nil) }
+// A result is what one checkout has done.
+type result struct{ status, reserved, charges, shipments, orders int }
 
-func TestTheOrderIsPaidOnce(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, source testdb.Source) {
-		db := source.Open(t)
-		db.SetMaxOpenConns(1)
-		var out strings.Builder
-		require.NoError(t, run(t.Context(), db, &out))
-		assert.Equal(t, `the customer checks out: 202 Accepted
-the customer checks out: 202 Accepted
-the provider's reply is lost: the charge is unknown
-the provider sends its webhook: 200 OK
-the provider sends its webhook: 200 OK
-the charge is terminal; orders: 1, charges: 1, cents paid: 2500
-`, out.String())
+func TestCheckoutSurvivesCrashes(t *testing.T) {
+	crashTest(t, "ann", result{status: http.StatusCreated, reserved: 1, charges: 1, shipments: 1, orders: 1})
+}
+
+func TestADeclinedCardFreesTheStock(t *testing.T) {
+	crashTest(t, partners.Broke, result{status: http.StatusPaymentRequired})
+}
+
+func crashTest(t *testing.T, customer string, want result) {
+	db, err := sql.Open("sqlite", ":memory:")
+	require.NoError(t, err)
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	store, err := openStore(t.Context(), db)
+	require.NoError(t, err)
+
+	crashtest.Run(t, func(t *testing.T) crashtest.Scenario {
+		_, err := db.Exec(`DELETE FROM orders; UPDATE stock SET units = 100`)
+		require.NoError(t, err)
+		fake := new(partners.Fake)
+		request := httptest.NewRequest(http.MethodPost, "/checkout?item=book", nil)
+		request.Header.Set("Customer", customer)
+		request.Header.Set("Idempotency-Key", rand.Text()) // the trials share the store
+
+		return crashtest.Scenario{
+			Store: store, Remote: fake, Request: request,
+			Handler: func(p *crashtest.Process) (http.Handler, error) {
+				handler, _, err := newServer(p.Store, partners.Client{HTTP: p.Client, URL: "http://partners.test"}, p.Logger)
+				return handler, err
+			},
+			Check: func(o crashtest.Outcome) error {
+				charges, shipments := fake.Of(customer)
+				got := result{status: o.Status, charges: len(charges), shipments: len(shipments)}
+				err := db.QueryRow(`SELECT 100 - units, (SELECT count(*) FROM orders) FROM stock`).Scan(&got.reserved, &got.orders)
+				if err == nil && got != want {
+					return fmt.Errorf("%+v", got)
+				}
+				return err
+			},
+		}
 	})
 }
