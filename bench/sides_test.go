@@ -128,8 +128,16 @@ func ours(tb testing.TB, mw *idempotency.Middleware, body []byte) *side {
 
 // theirs uses Fiber's own memory storage if storage is nil.
 func theirs(tb testing.TB, storage fiber.Storage, body []byte) *side {
+	return theirsWith(tb, theirMiddleware(storage), body)
+}
+
+func theirMiddleware(storage fiber.Storage) fiber.Handler {
+	return fibermw.New(fibermw.Config{Storage: storage})
+}
+
+func theirsWith(tb testing.TB, mw fiber.Handler, body []byte) *side {
 	s, app := &side{tb: tb}, fiber.New()
-	app.Post("/payments", fibermw.New(fibermw.Config{Storage: storage}), func(c fiber.Ctx) error {
+	app.Post("/payments", mw, func(c fiber.Ctx) error {
 		s.runs++
 		c.Set("Content-Type", "application/json")
 		return c.Status(http.StatusCreated).Send(response)
