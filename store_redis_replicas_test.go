@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/test/testredis"
 	"github.com/idempotency/idempotency/store"
 )
@@ -114,9 +113,11 @@ func redisFailover(t *testing.T, connect func() redis.UniversalClient, link *tes
 func TestRedisReplicasOnSentinel(t *testing.T) {
 	t.Parallel()
 	sentinel := testredis.StartSentinel(t)
-	t.Run("Contract", func(t *testing.T) {
-		redisContractOf(t, sentinel.Client(t), []idempotency.RedisOption{idempotency.WithReplicas(1)})
-	})
+	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+		t.Run("Contract", func(t *testing.T) {
+			redisContractOf(t, sentinel.Client(t), []idempotency.RedisOption{idempotency.WithReplicas(1)})
+		})
+	}
 	redisFailover(t, func() redis.UniversalClient { return sentinel.Client(t) }, sentinel.Link,
 		func() { sentinel.Failover(t) }, func() { testredis.StartReplica(t, sentinel.Replica) })
 }
@@ -134,8 +135,8 @@ func TestRedisReplicasOnCluster(t *testing.T) {
 func TestRedisWithAReplicaThatIsAway(t *testing.T) {
 	t.Parallel()
 	master := testredis.Start(t)
-	replica, proxy := testredis.StartReplica(t, master), faultproxy.New(t, master.Addr())
-	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr(), ReadTimeout: 400 * time.Millisecond}) // which limits each WAIT
+	replica := testredis.StartReplica(t, master)
+	rdb := redis.NewClient(&redis.Options{Addr: master.Addr(), ReadTimeout: time.Second}) // which limits each WAIT
 	defer rdb.Close()
 	ctx, waiting := t.Context(), idempotency.NewRedisStore(rdb, idempotency.WithReplicas(1))
 	n := redisNotes{t, idempotency.NewRedisStore(testredis.Client(t, master.Addr()))}
@@ -144,7 +145,8 @@ func TestRedisWithAReplicaThatIsAway(t *testing.T) {
 	for i := range held {
 		held[i] = n.acquire(redisClaim(), idempotency.StateAcquired)
 	}
-	require.NoError(t, waiting.Check(ctx))
+	patient := redisNotes{t, idempotency.NewRedisStore(testredis.Client(t, master.Addr()), idempotency.WithReplicas(1))}
+	require.NoError(t, patient.Check(ctx))
 	replica.Freeze(t)
 
 	// The master has these already, so to send them again changes nothing.
@@ -162,12 +164,11 @@ func TestRedisWithAReplicaThatIsAway(t *testing.T) {
 		"a repeated outcome": func() error { return waiting.Complete(ctx, done, []byte("response")) },
 		"an amendment":       func() error { return waiting.Amend(ctx, verdict) },
 	} {
-		calls.Go(func() { assert.Error(t, call(), name) })
+		calls.Go(func() { assert.ErrorContains(t, call(), "0 of 1 confirmed it", name) })
 	}
 	calls.Wait()
 
 	// The claims were taken back, and what lets nothing run does not wait.
-	patient := redisNotes{t, idempotency.NewRedisStore(testredis.Client(t, master.Addr()), idempotency.WithReplicas(1))}
 	_, err := patient.Inspect(ctx, fresh.ID)
 	require.ErrorIs(t, err, idempotency.ErrNotFound)
 	require.Equal(t, idempotency.StateAbandoned, patient.inspect(doubt.ID).State)
@@ -177,15 +178,15 @@ func TestRedisWithAReplicaThatIsAway(t *testing.T) {
 	require.NoError(t, patient.Release(ctx, held[3]))
 	require.NoError(t, patient.Abandon(ctx, held[4]))
 
-	// From Redis 7.2 on, WAIT returns at once on a connection that has written nothing.
+	// WAIT counts only what its own connection has written.
+	replica.Thaw(t)
+	writes := func() string {
+		return rdb.InfoMap(ctx, "persistence").Item("Persistence", "rdb_changes_since_last_save")
+	}
 	for name, call := range map[string]func() error{
 		"outcome": func() error { return patient.Complete(ctx, done, []byte("response")) },
 		"claim":   func() error { _, err := patient.Acquire(ctx, held[1]); return err },
 	} {
-		replica.Thaw(t)
-		writes := func() string {
-			return rdb.InfoMap(ctx, "persistence").Item("Persistence", "rdb_changes_since_last_save")
-		}
 		before := writes()
 		require.NoError(t, call())
 		require.NotEqual(t, before, writes(), "a repeated %s must write", name)

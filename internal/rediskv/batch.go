@@ -89,7 +89,7 @@ func (b *batcher) join(server *redis.Client, q queued, until time.Time) (togethe
 		return nil, 0
 	}
 	if b.next == nil {
-		opened := &batch{server: server, done: make(chan struct{})}
+		opened := &batch{server: server, calls: make([]queued, 0, 16), done: make(chan struct{})}
 		opened.timer = time.AfterFunc(b.patience, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -164,7 +164,7 @@ func (b *batcher) run(ctx context.Context, server *redis.Client, c call) (reply 
 	}()
 	defer deadline.Recover(&panicked)
 	if server = punctual(server); b.replicas == 0 {
-		return c.script.Run(ctx, server, c.keys, c.argsUntil(ctx)...)
+		return c.script.Run(ctx, server, c.keys, c.args...)
 	}
 	alone := []queued{{ctx, c}}
 	if reply = pipeline(ctx, server, alone, (*redis.Script).EvalSha, b.replicas)[0]; redis.HasErrorPrefix(reply.Err(), "NOSCRIPT") {

@@ -27,7 +27,7 @@ func pipeline(ctx context.Context, server *redis.Client, calls []queued, eval ev
 		if q.asking {
 			pipe.Do(ctx, "asking")
 		}
-		replies[i] = eval(q.script, q.ctx, pipe, q.keys, q.argsUntil(q.ctx)...)
+		replies[i] = eval(q.script, q.ctx, pipe, q.keys, q.args...)
 	}
 	var wait *redis.Cmd
 	if replicas > 0 {

@@ -23,17 +23,15 @@ type call struct {
 	asking  bool  // a Cluster has redirected it with ASK
 }
 
-// argsUntil returns arguments that cannot be sent once ctx has ended. go-redis does not look at the
+// expireWith changes args so that they cannot be sent once ctx has ended. go-redis does not look at the
 // context between a slow handshake and the command, and a claim that arrives late locks its key for nobody.
-func (c call) argsUntil(ctx context.Context) []any {
-	args := append(make([]any, 0, len(c.args)), c.args...)
+func expireWith(ctx context.Context, args []any) {
 	switch first := args[0].(type) {
 	case string:
 		args[0] = &perishable{ctx, []byte(first)}
 	case []byte:
 		args[0] = &perishable{ctx, first}
 	}
-	return args
 }
 
 type perishable struct {
@@ -80,6 +78,7 @@ func newSender(rdb redis.UniversalClient, replicas int) *sender {
 }
 
 func (s *sender) send(ctx context.Context, c call) *redis.Cmd {
+	expireWith(ctx, c.args)
 	switch wait := c.durable && s.replicas > 0; {
 	case s.flaw != nil:
 		return failed(s.flaw)
@@ -91,7 +90,7 @@ func (s *sender) send(ctx context.Context, c call) *redis.Cmd {
 		return s.quick.send(ctx, s.single, c)
 	}
 	// A Cluster's pipeline is as slow as its slowest node, so these calls go one by one.
-	return aside(ctx, func() *redis.Cmd { return c.script.Run(ctx, s.rdb, c.keys, c.argsUntil(ctx)...) })
+	return aside(ctx, func() *redis.Cmd { return c.script.Run(ctx, s.rdb, c.keys, c.args...) })
 }
 
 // A WAIT holds its connection for as long as the replicas lag, so few are under way at once.
@@ -166,12 +165,13 @@ func (s *sender) masters(ctx context.Context) ([]*redis.Client, error) {
 
 // sendOnce runs a script that must not be sent again after a lost reply.
 func (s *sender) sendOnce(ctx context.Context, source string, keys []string, args []any) *redis.Cmd {
+	expireWith(ctx, args)
 	all := []any{"eval", source, len(keys)}
 	for _, key := range keys {
 		all = append(all, key)
 	}
 	return aside(ctx, func() *redis.Cmd {
-		cmd := redis.NewCmd(ctx, append(all, call{args: args}.argsUntil(ctx)...)...)
+		cmd := redis.NewCmd(ctx, append(all, args...)...)
 		cmd.SetFirstKeyPos(3)
 		if err := s.rdb.Process(ctx, sentOnce{cmd}); err != nil {
 			return failed(err)
