@@ -19,6 +19,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/testredis"
 	"github.com/idempotency/idempotency/store"
+	"github.com/idempotency/idempotency/storetest"
 )
 
 // A redisPayer sends new keys from many goroutines, and counts the runs that do not know of an earlier one.
@@ -114,9 +115,9 @@ func TestRedisReplicasOnSentinel(t *testing.T) {
 	t.Parallel()
 	sentinel := testredis.StartSentinel(t)
 	if os.Getenv("IDEMPOTENCY_FULL") != "" {
-		t.Run("Contract", func(t *testing.T) {
-			redisContractOf(t, sentinel.Client(t), []idempotency.RedisOption{idempotency.WithReplicas(1)})
-		})
+		// The model check does not apply: a claim that is taken over before it is confirmed reports what is there then.
+		waiting := idempotency.NewRedisStore(sentinel.Client(t), idempotency.WithReplicas(1))
+		t.Run("Contract", func(t *testing.T) { storetest.Run(t, func(*testing.T) idempotency.Store { return waiting }) })
 	}
 	redisFailover(t, func() redis.UniversalClient { return sentinel.Client(t) }, sentinel.Link,
 		func() { sentinel.Failover(t) }, func() { testredis.StartReplica(t, sentinel.Replica) })

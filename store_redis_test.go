@@ -140,13 +140,8 @@ func redisOwnPrefix(t *testing.T) string { return fmt.Sprint(t.Name(), time.Now(
 // redisContract runs the conformance suite and the model check on one client.
 func redisContract(t *testing.T, rdb redis.UniversalClient, opts ...storetest.Option) {
 	t.Helper()
-	redisContractOf(t, rdb, nil, opts...)
-}
-
-func redisContractOf(t *testing.T, rdb redis.UniversalClient, with []idempotency.RedisOption, opts ...storetest.Option) {
-	t.Helper()
 	prefix := redisPrefix + rand.Text() + ":"
-	store := idempotency.NewRedisStore(rdb, append(with, idempotency.WithPrefix(prefix))...)
+	store := idempotency.NewRedisStore(rdb, idempotency.WithPrefix(prefix))
 	storetest.Run(t, func(*testing.T) idempotency.Store { return store }, append(opts,
 		storetest.WithDamage(func(t *testing.T, _ idempotency.Store, id string) {
 			require.NoError(t, rdb.Set(t.Context(), prefix+id, "not ours", redis.KeepTTL).Err())

@@ -58,10 +58,10 @@ func snapshotOf(cmd *redis.Cmd) (s snapshot, err error) {
 			return s, err
 		}
 	}
-	if s.entry, s.damage = decode(s.value, s.ttl); s.damage != nil {
-		return s, nil
+	if s.entry, s.damage = decode(s.value, s.ttl); s.damage == nil {
+		s.book, s.damage = decodeBook(f.text(2))
 	}
-	if s.book, s.damage = decodeBook(f.text(2)); s.damage == nil && s.stepped && len(s.book.notes) == 0 {
+	if s.damage == nil && s.stepped && len(s.book.notes) == 0 {
 		s.damage = errNotesLost
 	}
 	return s, nil

@@ -87,6 +87,7 @@ func (s *Store) acquire(ctx context.Context, c store.Claim) (store.Record, error
 		return found, nil
 	}
 	// Only a claim that has the lock waits for replicas, so replays go on without them.
+	// If a failover or a takeover has come between, the confirmation is refused, and the claim begins again.
 	confirm := call{script: confirmScript, keys: keys[:1], args: []any{c.Owner[:], (c.LockTTL + c.CacheDuration).Milliseconds()}, durable: true}
 	if b := bookOf(c); bookDue {
 		confirm.keys, confirm.args = keys, append(confirm.args, b.encode())

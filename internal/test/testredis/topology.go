@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -178,11 +178,10 @@ func (s *Shard) Failover(tb testing.TB) {
 	s.cluster.first.Kill()
 	s.cut()
 	must(tb, s.replica.Do(tb.Context(), "CLUSTER", "FAILOVER", "TAKEOVER").Err())
+	promoted := regexp.MustCompile(fmt.Sprintf(`:%d@\S+ master .* connected \d`, s.Replica.port))
 	for _, node := range s.cluster.Nodes[1:] {
 		await(tb, "the failover", func() bool {
-			return slices.ContainsFunc(node.ClusterSlots(tb.Context()).Val(), func(slots redis.ClusterSlot) bool {
-				return slots.Nodes[0].Addr == s.replica.Options().Addr
-			})
+			return promoted.MatchString(node.ClusterNodes(tb.Context()).Val())
 		})
 	}
 }
