@@ -47,12 +47,12 @@ func theirCrowd(b *testing.B, n int, addr string) (c crowd) {
 
 // race returns each crowd's median time for a request, over rounds in which they take turns.
 func race(crowds [2]crowd, replay bool) (first, second float64) {
-	const rounds = 31
+	const rounds = 21
 	var times [2][]float64
 	var keys []string
 	for round := range rounds {
 		if !replay || round == 0 {
-			keys = newKeys(max(300, 40*len(crowds[0])))
+			keys = newKeys(max(300, 30*len(crowds[0])))
 		}
 		for turn := range 2 {
 			i := (round + turn) % 2
