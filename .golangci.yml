@@ -56,13 +56,14 @@ linters:
             - github.com/idempotency/idempotency/store$
         no-redis:
           list-mode: strict
-          files: ["**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/internal/*/*.go", "!$test",
+          files: ["**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/admin/*.go", "**/internal/*/*.go", "!$test",
             "!**/internal/rediskv/*.go", "!**/internal/test/**/*.go"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
             - github.com/idempotency/idempotency/store$
             - github.com/idempotency/idempotency/keyring
+            - github.com/idempotency/idempotency/client$
           deny:
             - pkg: github.com/idempotency/idempotency/internal/rediskv
               desc: it would bring in Redis

@@ -64,7 +64,8 @@ func (b *Book) decode(note store.Note, content []byte, steps map[string]*Step) (
 		steps[id], step.Ended, err = step, note.Written, json.Unmarshal(content, &step.End)
 	case suffix == resultSuffix:
 		steps[id], step.Finished, err = step, note.Written, json.Unmarshal(content, &step.Result)
-		if err == nil && !slices.Contains([]ResultKind{Value, Final, Lost, Unusable}, step.Result.Kind) {
+		withdrawn := step.Result.Kind == "" && step.Result.Verdict
+		if err == nil && !withdrawn && !slices.Contains([]ResultKind{Value, Final, Lost, Unusable}, step.Result.Kind) {
 			return record.ErrNewer
 		}
 	case note.Step:

@@ -21,6 +21,9 @@ const (
 	Unusable ResultKind = "unusable" // nothing: the step could not decode what an operator confirmed
 )
 
+// Withdrawn is no result. It takes the place of an Unusable one when an operator clears the step, since a note cannot be deleted.
+var Withdrawn = Result{Verdict: true}
+
 // Draft returns the note of a step's Result.
 func (r Result) Draft(step StepID) Draft { return draft(string(step)+resultSuffix, true, r) }
 

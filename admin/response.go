@@ -1,0 +1,149 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"mime"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/idempotency/idempotency/internal/notes"
+	"github.com/idempotency/idempotency/internal/record"
+)
+
+// The limits on a Verdict, in bytes.
+const (
+	maxBy     = 255
+	maxReason = 2000
+	maxHeader = 2000
+	maxBody   = 1 << 20
+)
+
+func hasResponse(v Verdict) bool {
+	return v.Status != 0 || len(v.Body) > 0 || v.ContentType != "" || v.Location != ""
+}
+
+// checkWords checks what holds for a verdict on any operation.
+func checkWords(v Verdict, confirmed bool) error {
+	switch {
+	case v.By == "" || len(v.By) > maxBy:
+		return invalid("By must name the operator, in at most %d bytes", maxBy)
+	case v.Reason == "" || len(v.Reason) > maxReason:
+		return invalid("Reason must say how you know, in at most %d bytes", maxReason)
+	case !confirmed && hasResponse(v):
+		return invalid("Clear lets the operation run again, and takes no Status or Body; to give a response, use Confirm")
+	case len(v.Body) > maxBody:
+		return invalid("Body is over 1 MiB")
+	}
+	return nil
+}
+
+// responseOf returns what a request's retry is to get. It cannot be changed afterwards, so a likely slip is refused too.
+func responseOf(v Verdict) (record.Response, error) {
+	response := record.Response{Status: v.Status, Body: v.Body}
+	switch {
+	case !hasResponse(v):
+		return record.Response{}, nil
+	case v.Status == 0:
+		return response, invalid("a request's response needs a Status")
+	case v.Status < 200 || v.Status > 599:
+		return response, invalid("Status is %d, and must be from 200 to 599", v.Status)
+	case len(v.Body) > 0 && !record.BodyAllowed(v.Status):
+		return response, invalid("a response with the Status %d cannot have a Body", v.Status)
+	}
+	contentType, err := contentTypeOf(v)
+	if err != nil {
+		return response, err
+	}
+	for _, f := range []record.Field{{Name: "Content-Type", Value: contentType}, {Name: "Location", Value: strings.TrimSpace(v.Location)}} {
+		if len(f.Value) > maxHeader || strings.ContainsFunc(f.Value, unicode.IsControl) {
+			return response, invalid("the %s must be one line of at most %d bytes", f.Name, maxHeader)
+		}
+		if f.Value != "" {
+			response.Fields = append(response.Fields, f)
+		}
+	}
+	return response, nil
+}
+
+func contentTypeOf(v Verdict) (string, error) {
+	contentType, text := strings.TrimSpace(v.ContentType), bytes.TrimSpace(v.Body)
+	switch {
+	case contentType != "":
+	case len(v.Body) == 0:
+		return "", nil
+	case json.Valid(text), bytes.HasPrefix(text, []byte("{")), bytes.HasPrefix(text, []byte("[")):
+		contentType = "application/json"
+	case utf8.Valid(text):
+		contentType = "text/plain; charset=utf-8"
+	default:
+		contentType = "application/octet-stream"
+	}
+	mediaType, _, err := mime.ParseMediaType(contentType)
+	if err != nil || !strings.Contains(mediaType, "/") {
+		return "", invalid("ContentType must be a media type, such as application/json")
+	}
+	if (mediaType == "application/json" || strings.HasSuffix(mediaType, "+json")) && !json.Valid(v.Body) {
+		return "", invalid("Body is not valid JSON; if it is not meant to be, give its ContentType")
+	}
+	return contentType, nil
+}
+
+// resultOf returns what a function or a step is to return.
+func resultOf(v Verdict, example string) (notes.Result, error) {
+	switch {
+	case v.Status != 0 && v.Status/100 != 2, v.ContentType != "", v.Location != "":
+		return notes.Result{}, invalid("a function or a step has no Status or headers; Body is its result, in JSON")
+	case len(v.Body) == 0:
+		return notes.Result{Kind: notes.Lost, Verdict: true}, nil
+	case !json.Valid(v.Body):
+		return notes.Result{}, invalid("Body must be the result in JSON, and is not valid JSON")
+	}
+	if problem := misfit("the result", v.Body, []byte(example)); problem != "" {
+		return notes.Result{}, invalid("Body does not fit the shape %s: %s", example, problem)
+	}
+	return notes.Result{Kind: notes.Value, Data: v.Body, Verdict: true}, nil
+}
+
+// misfit says where valid JSON has another kind than the example. A member that the example lacks may be an omitted one.
+func misfit(name string, value, example json.RawMessage) string {
+	have, want := kindOf(value), kindOf(example)
+	if have != "" && want != "" && have != want {
+		return fmt.Sprintf("%s must be %s, not %s", name, want, have)
+	}
+	var members, examples map[string]json.RawMessage
+	if json.Unmarshal(example, &examples) != nil || json.Unmarshal(value, &members) != nil {
+		return ""
+	}
+	for _, field := range slices.Sorted(maps.Keys(examples)) {
+		for member, value := range members {
+			if member == field || examples[member] == nil && strings.EqualFold(member, field) { // as encoding/json matches them
+				if problem := misfit(fmt.Sprintf("%q", field), value, examples[field]); problem != "" {
+					return problem
+				}
+			}
+		}
+	}
+	return ""
+}
+
+// kindOf is empty for null and for nothing, which fit anything.
+func kindOf(value json.RawMessage) string {
+	switch value = bytes.TrimSpace(value); {
+	case len(value) == 0 || value[0] == 'n':
+		return ""
+	case value[0] == '{':
+		return "an object"
+	case value[0] == '[':
+		return "an array"
+	case value[0] == '"':
+		return "a string"
+	case value[0] == 't' || value[0] == 'f':
+		return "true or false"
+	}
+	return "a number"
+}
