@@ -15,6 +15,9 @@ import (
 // Updates may come twice and in any order: a late one is ignored, and is no error. One that
 // contradicts a final state changes only [Action.Conflict], and is logged as an error.
 func (c *Client) Apply(ctx context.Context, id string, u Update) (Action, error) {
+	if err := c.checkWrite(ctx, useApplyTx); err != nil {
+		return Action{}, err
+	}
 	return c.apply(ctx, u, func(edit func(*record)) (record, error) { return c.change(ctx, id, edit) })
 }
 

@@ -34,7 +34,11 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
-	return &Client{config: config, rules: config.rules(), journal: journal{db, dialect, config.Account, config.Cipher}}, nil
+	file, err := sqldb.File(ctx, db, dialect)
+	if err != nil {
+		return nil, journalError(err)
+	}
+	return &Client{config: config, rules: config.rules(), journal: journal{db, dialect, file, config.Account, config.Cipher}}, nil
 }
 
 // Account returns [Config.Account].
@@ -48,8 +52,13 @@ func (c *Client) Account() string { return c.config.Account }
 // was journalled. ctx ends the call but not the action, which Reconcile takes up.
 // But if the Action has no ID, it may not be in the journal: after ErrUnknown, call Do again.
 // Do reads and closes req's body, and ignores req's own context.
+//
+// Inside a transaction use [Client.Prepare]. Do refuses where it could only wait for that transaction.
 func (c *Client) Do(ctx context.Context, id string, req *http.Request) (Action, error) {
 	request, err := c.capture(id, req)
+	if err == nil {
+		err = c.checkWrite(ctx, usePrepare)
+	}
 	if err != nil {
 		return Action{}, err
 	}
@@ -83,7 +92,14 @@ var errNilTx = errors.New("client: the *sql.Tx is nil")
 // Send sends a prepared action now, or resumes it. It returns what [Client.Do] does, or
 // [ErrNotFound], also for an action whose transaction has not committed.
 func (c *Client) Send(ctx context.Context, id string) (Action, error) {
+	if err := c.checkRead(ctx, usePrepare); err != nil {
+		return Action{}, fmt.Errorf("%w: %w", ErrUnknown, err)
+	}
 	r, err := c.read(ctx, byID, id)
+	// Reading out a known outcome needs no write.
+	if errors.Is(err, ErrNotFound) || err == nil && (r.State.Before(decide.Acknowledged) || r.Verdict != "") {
+		err = errors.Join(err, c.checkWrite(ctx, usePrepare))
+	}
 	switch {
 	case errors.Is(err, ErrNotFound):
 		return Action{}, err
@@ -117,6 +133,9 @@ func (c *Client) GetByKeyTx(ctx context.Context, tx *sql.Tx, key string) (Action
 // Unresolved returns the actions that are not final, oldest first, with all their results
 // in memory at once. For more than a few, use [Client.ListUnresolved].
 func (c *Client) Unresolved(ctx context.Context) ([]Action, error) {
+	if err := c.checkRead(ctx, useLater); err != nil {
+		return nil, err
+	}
 	return retry(ctx, func() ([]Action, error) { return c.journal.unresolved(ctx) })
 }
 
@@ -124,6 +143,9 @@ func (c *Client) Unresolved(ctx context.Context) ([]Action, error) {
 // in small batches, and returns their number. It never deletes an unresolved action, and any number
 // of processes may call it. Nothing but disk space depends on it.
 func (c *Client) Prune(ctx context.Context) (int64, error) {
+	if err := c.checkWrite(ctx, useLater); err != nil {
+		return 0, err
+	}
 	return c.journal.prune(ctx, c.config.Retention)
 }
 
@@ -155,6 +177,9 @@ func (c *Client) get(ctx context.Context, by selector, value string) (Action, er
 		if a, err := c.getTx(ctx, tx, by, value); !errors.Is(err, sql.ErrTxDone) {
 			return a, err
 		}
+	}
+	if err := c.checkRead(ctx, useGetTx); err != nil {
+		return Action{}, err
 	}
 	r, err := c.read(ctx, by, value)
 	return r.action(), err

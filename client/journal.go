@@ -35,6 +35,7 @@ const requestColumns = `request_method, request_url, request_host, request_heade
 type journal struct {
 	db      *sql.DB
 	dialect sqldb.Dialect
+	file    string // of a SQLite database
 	account string
 	cipher  keyring.Cipher // or nil
 }

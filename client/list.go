@@ -47,6 +47,10 @@ func (c *Client) ListConflicts(ctx context.Context) iter.Seq2[Summary, error] {
 
 func (c *Client) list(ctx context.Context, which filter) iter.Seq2[Summary, error] {
 	return func(yield func(Summary, error) bool) {
+		if err := c.checkRead(ctx, useLater); err != nil {
+			yield(Summary{}, err)
+			return
+		}
 		for r, err := range pages(ctx, func(after record) ([]record, error) { return c.journal.outlines(ctx, which, after) }) {
 			if err != nil {
 				yield(Summary{}, err)

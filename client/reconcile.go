@@ -23,6 +23,9 @@ import (
 // of the journal or of OnResolved, or a panic in a function of the [Config], does not stop the pass;
 // the first is returned at its end.
 func (c *Client) Reconcile(ctx context.Context) error {
+	if err := c.checkWrite(ctx, useLater); err != nil {
+		return err
+	}
 	var mu sync.Mutex
 	var first error
 	var failed int

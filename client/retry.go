@@ -18,6 +18,9 @@ import (
 // after [Config.SendWithin], it sends nothing, and its error matches both [ErrUnsafeRetry] and [ErrUnknown].
 // It also sends nothing for an action that is acknowledged, final or being sent elsewhere.
 func (c *Client) Retry(ctx context.Context, id string) (Action, error) {
+	if err := c.checkWrite(ctx, useLater); err != nil {
+		return Action{}, fmt.Errorf("%w: %w", ErrUnknown, err)
+	}
 	var granted bool
 	r, err := c.change(ctx, id, func(r *record) {
 		var notBefore time.Time // our own backoff is cut short, but not a pause that the remote asked for
