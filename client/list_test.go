@@ -60,7 +60,8 @@ func TestListsAreWholeAndOldestFirst(t *testing.T) {
 		require.Len(t, conflicts, 2)
 		assert.Equal(t, "ours rejected terminal false", fmt.Sprint(conflicts[0].Account, " ", conflicts[0].State, " ", conflicts[0].Conflict, " ", conflicts[0].CanRetry))
 
-		for range c.ListUnresolved(t.Context()) {
+		for _, err := range c.ListUnresolved(t.Context()) {
+			require.NoError(t, err)
 			break
 		}
 		require.NoError(t, f.db.Close())

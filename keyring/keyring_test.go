@@ -67,7 +67,8 @@ func TestWhatWasChangedCutOrMovedDoesNotOpen(t *testing.T) {
 
 func TestEachRecordHasItsOwnSalt(t *testing.T) {
 	k := ring(t, oldKey)
-	assert.NotEqual(t, encrypt(t, k, "same")[:25], encrypt(t, k, "same")[:25])
+	first, second := encrypt(t, k, "same"), encrypt(t, k, "same")
+	assert.NotEqual(t, first[:25], second[:25])
 }
 
 func TestVersion1Opens(t *testing.T) {
