@@ -1,4 +1,5 @@
 // Demo starts a payments API on the memory store, sends it retries and duplicates, and prints each exchange.
+// Then it crashes a checkout after the charge, and shows it finish once.
 //
 //	make demo
 //
@@ -7,6 +8,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log"
 	"net/http"
@@ -27,7 +29,7 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return show(ctx, out, mw.Handler)
+	return errors.Join(show(ctx, out, mw.Handler), crashAndFinish(ctx, out))
 }
 
 // show runs the demo against an API behind protect.

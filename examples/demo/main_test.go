@@ -16,7 +16,8 @@ import (
 func TestDemo(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), &out))
-	for _, want := range []string{"< 201 Created", "< Idempotency-Replayed: ", "< 422 ", "< 19 x 409 Conflict", "charges so far: 2\n"} {
+	for _, want := range []string{"< 201 Created", "< Idempotency-Replayed: ", "< 422 ", "< 19 x 409 Conflict", "charges so far: 2\n",
+		"server A: CRASHES", "the provider replays ch_1", "server B: writes the order", "reservations: 1, charges: 1, orders: 1\n"} {
 		assert.Contains(t, out.String(), want)
 	}
 }
