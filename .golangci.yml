@@ -46,6 +46,15 @@ linters:
             - github.com/idempotency/idempotency/store$
             - github.com/idempotency/idempotency/sqlstore$
             - github.com/jackc/pgx/v5
+        on-pgx:
+          list-mode: strict
+          files: ["**/internal/pgxdb/*.go", "**/pgxwebhook/*.go", "**/pgxclient/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/idempotency/idempotency/internal/
+            - github.com/idempotency/idempotency/client$
+            - github.com/idempotency/idempotency/webhook$
+            - github.com/jackc/pgx/v5
         stores:
           list-mode: strict
           files: ["**/storetest/*.go", "**/crashtest/*.go", "!$test"]
@@ -57,7 +66,7 @@ linters:
         no-redis:
           list-mode: strict
           files: ["**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/admin/*.go", "**/internal/*/*.go", "!$test",
-            "!**/internal/rediskv/*.go", "!**/internal/test/**/*.go"]
+            "!**/internal/rediskv/*.go", "!**/internal/pgxdb/*.go", "!**/internal/test/**/*.go"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency/internal/
@@ -70,7 +79,8 @@ linters:
         tests-and-examples:
           list-mode: strict
           files: ["$test", "**/examples/**/*.go", "**/internal/test/**/*.go", "!**/bench/**", "!**/compat/**",
-            "!**/examples/routers/**", "!**/contrib/**", "!**/examples/river/**"]
+            "!**/examples/routers/**", "!**/contrib/**", "!**/examples/river/**", "!**/examples/queue/**",
+            "!**/examples/datalayers/**"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency

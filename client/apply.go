@@ -9,6 +9,7 @@ import (
 	"reflect"
 
 	"github.com/idempotency/idempotency/internal/decide"
+	"github.com/idempotency/idempotency/internal/sqldb"
 )
 
 // Apply records news of an action, from polling, a stream or an operator, and returns the action.
@@ -24,21 +25,22 @@ func (c *Client) Apply(ctx context.Context, id string, u Update) (Action, error)
 // ApplyTx is [Client.Apply] within tx, such as a webhook's. It needs no other connection.
 // If [Config.OnResolved] fails or panics, tx is left as it was before the call.
 func (c *Client) ApplyTx(ctx context.Context, tx *sql.Tx, id string, u Update) (Action, error) {
-	if tx == nil {
-		return Action{}, errNilTx
+	own, err := c.adopt(ctx, tx)
+	if err != nil {
+		return Action{}, err
 	}
 	return c.apply(ctx, u, func(edit func(*record)) (r record, err error) {
-		if _, err := tx.ExecContext(ctx, "SAVEPOINT idempotency_apply"); err != nil {
+		if _, err := own.Exec(ctx, "SAVEPOINT idempotency_apply"); err != nil {
 			return record{}, journalError(err)
 		}
 		// The caller may commit after an error, or after recovering from a panic.
 		const release = "RELEASE SAVEPOINT idempotency_apply"
 		end := "ROLLBACK TO SAVEPOINT idempotency_apply; " + release
 		defer func() {
-			_, endErr := tx.ExecContext(context.WithoutCancel(ctx), end)
+			_, endErr := own.Exec(context.WithoutCancel(ctx), end)
 			err = errors.Join(err, journalError(endErr))
 		}()
-		if r, err = c.changeTx(ctx, tx, id, edit); err == nil {
+		if r, err = c.changeTx(ctx, own, id, edit); err == nil {
 			end = release
 		}
 		return r, err
@@ -93,7 +95,7 @@ func (c *Client) logConflict(ctx context.Context, r record, effect decide.Effect
 // change is changeTx in a transaction of its own. edit may run more than once.
 func (c *Client) change(ctx context.Context, id string, edit func(*record)) (record, error) {
 	return retry(ctx, func() (record, error) {
-		tx, err := c.journal.db.BeginTx(ctx, nil)
+		tx, err := c.journal.pool.Begin(ctx, sql.LevelDefault)
 		if err != nil {
 			return record{}, journalError(err)
 		}
@@ -102,13 +104,13 @@ func (c *Client) change(ctx context.Context, id string, edit func(*record)) (rec
 		if err != nil {
 			return record{}, err
 		}
-		return r, journalError(tx.Commit())
+		return r, journalError(tx.Commit(ctx))
 	})
 }
 
 // changeTx is the only way that an action changes: lock it, edit it, save it,
 // and run OnResolved if that has made it final.
-func (c *Client) changeTx(ctx context.Context, tx *sql.Tx, id string, edit func(*record)) (record, error) {
+func (c *Client) changeTx(ctx context.Context, tx sqldb.Tx, id string, edit func(*record)) (record, error) {
 	r, err := c.journal.read(ctx, tx, locked, id)
 	if err != nil {
 		return record{}, err
@@ -130,7 +132,7 @@ func (c *Client) changeTx(ctx context.Context, tx *sql.Tx, id string, edit func(
 		return record{}, err
 	}
 	if resolving && c.config.OnResolved != nil {
-		if err := c.config.OnResolved(context.WithValue(ctx, c.journal.db, tx), tx, r.action()); err != nil {
+		if err := c.config.OnResolved(sqldb.Lend(ctx, c.journal.pool, tx), tx.SQL(), r.action()); err != nil {
 			return record{}, fmt.Errorf("client: OnResolved for action %q: %w", id, redact(err))
 		}
 	}

@@ -38,7 +38,7 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Client, error) {
 	if err != nil {
 		return nil, journalError(err)
 	}
-	return &Client{config: config, rules: config.rules(), journal: journal{db, dialect, file, config.Account, config.Cipher}}, nil
+	return &Client{config: config, rules: config.rules(), journal: journal{db, sqldb.PoolOf(db), dialect, file, config.Account, config.Cipher}}, nil
 }
 
 // Account returns [Config.Account].
@@ -62,7 +62,7 @@ func (c *Client) Do(ctx context.Context, id string, req *http.Request) (Action, 
 	if err != nil {
 		return Action{}, err
 	}
-	r, err := retry(ctx, func() (record, error) { return c.create(ctx, c.journal.db, id, request) })
+	r, err := retry(ctx, func() (record, error) { return c.create(ctx, c.journal.pool, id, request) })
 	switch {
 	case errors.Is(err, ErrMismatch):
 		return r.action(), err
@@ -80,14 +80,22 @@ func (c *Client) Prepare(ctx context.Context, tx *sql.Tx, id string, req *http.R
 	if err != nil {
 		return Action{}, err
 	}
-	if tx == nil {
-		return Action{}, errNilTx
+	own, err := c.adopt(ctx, tx)
+	if err != nil {
+		return Action{}, err
 	}
-	r, err := c.create(ctx, tx, id, request)
+	r, err := c.create(ctx, own, id, request)
 	return r.action(), err
 }
 
-var errNilTx = errors.New("client: the *sql.Tx is nil")
+// adopt returns the transaction that a caller has passed. Package pgxclient passes its own in ctx.
+func (c *Client) adopt(ctx context.Context, tx *sql.Tx) (sqldb.Tx, error) {
+	own, err := c.journal.pool.Adopt(ctx, tx)
+	if err != nil {
+		return nil, fmt.Errorf("client: %w", err)
+	}
+	return own, nil
+}
 
 // Send sends a prepared action now, or resumes it. It returns what [Client.Do] does, or
 // [ErrNotFound], also for an action whose transaction has not committed.
@@ -150,7 +158,7 @@ func (c *Client) Prune(ctx context.Context) (int64, error) {
 }
 
 // create journals a new action, or returns the one that has the ID.
-func (c *Client) create(ctx context.Context, q sqldb.Querier, id string, request request) (record, error) {
+func (c *Client) create(ctx context.Context, q sqldb.Runner, id string, request request) (record, error) {
 	fingerprint := request.fingerprint()
 	key := newKey()
 	request.header.Set(c.config.Header, key) // journalled, so that a change of Config.Header cannot lose the key
@@ -166,16 +174,16 @@ func (c *Client) create(ctx context.Context, q sqldb.Querier, id string, request
 }
 
 func (c *Client) read(ctx context.Context, by selector, value string) (record, error) {
-	return retry(ctx, func() (record, error) { return c.journal.read(ctx, c.journal.db, by, value) })
+	return retry(ctx, func() (record, error) { return c.journal.read(ctx, c.journal.pool, by, value) })
 }
 
 // get uses the transaction that ctx holds under the journal's pool, if there is one and it is open:
 // a read outside it would wait for ever for a pool's only connection. Sending never does, as it
 // must see only what has committed.
 func (c *Client) get(ctx context.Context, by selector, value string) (Action, error) {
-	if tx, ok := ctx.Value(c.journal.db).(*sql.Tx); ok {
-		if a, err := c.getTx(ctx, tx, by, value); !errors.Is(err, sql.ErrTxDone) {
-			return a, err
+	if tx := sqldb.Lent(ctx, c.journal.pool); tx != nil {
+		if r, err := c.journal.read(ctx, tx, by, value); !errors.Is(err, sql.ErrTxDone) {
+			return r.action(), err
 		}
 	}
 	if err := c.checkRead(ctx, useGetTx); err != nil {
@@ -186,10 +194,11 @@ func (c *Client) get(ctx context.Context, by selector, value string) (Action, er
 }
 
 func (c *Client) getTx(ctx context.Context, tx *sql.Tx, by selector, value string) (Action, error) {
-	if tx == nil {
-		return Action{}, errNilTx
+	own, err := c.adopt(ctx, tx)
+	if err != nil {
+		return Action{}, err
 	}
-	r, err := c.journal.read(ctx, tx, by, value)
+	r, err := c.journal.read(ctx, own, by, value)
 	return r.action(), err
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/idempotency/idempotency/internal/sqldb"
 	"github.com/idempotency/idempotency/internal/txn"
 )
 
@@ -30,7 +31,8 @@ func (c *Client) checkWrite(ctx context.Context, advice string) error {
 }
 
 func (c *Client) checkPlace(ctx context.Context, file, advice string) error {
-	place := txn.Place{Pool: c.journal.db, MaxConns: c.journal.db.Stats().MaxOpenConnections, File: file}
+	place := c.journal.pool.Place()
+	place.File = file
 	if txn.Blocks(ctx, place) || (file != "" || place.MaxConns == 1) && c.inCallbackTx(ctx) {
 		return fmt.Errorf("client: this call would deadlock, because the caller's open transaction has "+
 			"the pool's only connection or is SQLite's only writer; %s", advice)
@@ -40,11 +42,11 @@ func (c *Client) checkPlace(ctx context.Context, file, advice string) error {
 
 // inCallbackTx reports whether ctx is that of a webhook's work or of OnResolved, with its transaction still open.
 func (c *Client) inCallbackTx(ctx context.Context) bool {
-	tx, ok := ctx.Value(c.journal.db).(*sql.Tx)
-	if !ok {
+	tx := sqldb.Lent(ctx, c.journal.pool)
+	if tx == nil {
 		return false
 	}
-	// A *sql.Tx tells that it has ended only to a statement. One that is cancelled could break it.
-	_, err := tx.ExecContext(context.WithoutCancel(ctx), "SELECT 1")
+	// A transaction tells that it has ended only to a statement. One that is cancelled could break it.
+	_, err := tx.Exec(context.WithoutCancel(ctx), "SELECT 1")
 	return !errors.Is(err, sql.ErrTxDone)
 }

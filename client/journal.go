@@ -34,6 +34,7 @@ const requestColumns = `request_method, request_url, request_host, request_heade
 // A journal is one account's rows. It holds the SQL and none of the rules.
 type journal struct {
 	db      *sql.DB
+	pool    sqldb.Pool // of db
 	dialect sqldb.Dialect
 	file    string // of a SQLite database
 	account string
@@ -61,11 +62,11 @@ var (
 	locked = selector(`UPDATE idempotency_actions SET attempts = attempts WHERE account = $1 AND id = $2 RETURNING ` + recordColumns)
 )
 
-func (j journal) read(ctx context.Context, q sqldb.Querier, by selector, value string) (record, error) {
+func (j journal) read(ctx context.Context, q sqldb.Runner, by selector, value string) (record, error) {
 	if !isName(value) { // PostgreSQL would fail on it, and abort the caller's transaction
 		return record{}, fmt.Errorf("%w: an ID or a key %s", ErrNotFound, nameRule)
 	}
-	r, err := j.scan(time.Now(), q.QueryRowContext(ctx, j.dialect.SQL(string(by)), j.account, value).Scan)
+	r, err := j.scan(time.Now(), q.QueryRow(ctx, j.dialect.SQL(string(by)), j.account, value))
 	if errors.Is(err, sql.ErrNoRows) {
 		return record{}, fmt.Errorf("%w: %q", ErrNotFound, value)
 	}
@@ -73,7 +74,7 @@ func (j journal) read(ctx context.Context, q sqldb.Querier, by selector, value s
 }
 
 // insert adds a prepared action unless the ID is taken, and returns the ID's record.
-func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerprint string, req request) (r record, err error) {
+func (j journal) insert(ctx context.Context, q sqldb.Runner, id, key, fingerprint string, req request) (r record, err error) {
 	stored, verdict := storeRequest(req), ""
 	if j.cipher != nil {
 		verdict = encryptedMark
@@ -87,8 +88,8 @@ func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerpri
 		VALUES ($1, $2, $3, $4, $5, $6, $7, {now}, {now}, {now} + $8, $9, $10, $11, $12, $13)
 		ON CONFLICT (account, id) DO NOTHING
 		RETURNING ` + recordColumns)
-	r, err = j.scan(time.Now(), q.QueryRowContext(ctx, query, j.account, id, key, fingerprint, req.endpoint(), string(Prepared), verdict,
-		decide.HeadStart.Milliseconds(), stored.method, stored.url, stored.host, stored.header, stored.body).Scan)
+	r, err = j.scan(time.Now(), q.QueryRow(ctx, query, j.account, id, key, fingerprint, req.endpoint(), string(Prepared), verdict,
+		decide.HeadStart.Milliseconds(), stored.method, stored.url, stored.host, stored.header, stored.body))
 	if errors.Is(err, sql.ErrNoRows) {
 		return j.read(ctx, q, byID, id)
 	}
@@ -96,21 +97,22 @@ func (j journal) insert(ctx context.Context, q sqldb.Querier, id, key, fingerpri
 }
 
 // save writes a record that tx has locked, and read as before.
-func (j journal) save(ctx context.Context, tx *sql.Tx, r, before record) error {
+func (j journal) save(ctx context.Context, tx sqldb.Tx, r, before record) error {
 	r, err := j.sealer(r.id, r.key).sealRecord(r, before)
 	if err != nil {
 		return journalError(err)
 	}
 	r = r.packed()
 	query := j.dialect.SQL(`UPDATE idempotency_actions SET ` + assignments + ` WHERE account = $1 AND id = $2`)
-	_, err = tx.ExecContext(ctx, query, append([]any{j.account, r.id}, fields(r.changing())...)...)
+	_, err = tx.Exec(ctx, query, append([]any{j.account, r.id}, fields(r.changing())...)...)
 	return journalError(err)
 }
 
-func (j journal) request(ctx context.Context, q sqldb.Querier, of record) (request, error) {
+func (j journal) request(ctx context.Context, q sqldb.Runner, of record) (request, error) {
 	var stored storedRequest
 	query := j.dialect.SQL(`SELECT ` + requestColumns + ` FROM idempotency_actions WHERE account = $1 AND id = $2`)
-	err := q.QueryRowContext(ctx, query, j.account, of.id).Scan(&stored.method, &stored.url, &stored.host, &stored.header, &stored.body)
+	scan := q.QueryRow(ctx, query, j.account, of.id)
+	err := scan(&stored.method, &stored.url, &stored.host, &stored.header, &stored.body)
 	if err == nil {
 		stored, err = j.sealer(of.id, of.key).openRequest(stored)
 	}

@@ -64,7 +64,7 @@ func ended(ctx context.Context) bool { return ctx.Err() != nil }
 
 // attempt marks an attempt, sends it, and records its outcome.
 func (v *visit) attempt(ctx context.Context) error {
-	req, err := retry(ctx, func() (request, error) { return v.journal.request(ctx, v.journal.db, v.r) })
+	req, err := retry(ctx, func() (request, error) { return v.journal.request(ctx, v.journal.pool, v.r) })
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,7 @@ var errWorkEndedTx = errors.New("webhook: the work called Commit or Rollback, wh
 // processes can share its table, processed_webhook_events.
 type Inbox struct {
 	db      *sql.DB
+	pool    sqldb.Pool // of db
 	dialect sqldb.Dialect
 	config  Config
 	claim   string // claimQuery in the dialect
@@ -51,7 +52,7 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Inbox, error) {
 	if err := sqldb.CheckIsolation(ctx, db, config.Isolation); err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
-	return &Inbox{db: db, dialect: dialect, config: config, claim: dialect.SQL(claimQuery)}, nil
+	return &Inbox{db: db, pool: sqldb.PoolOf(db), dialect: dialect, config: config, claim: dialect.SQL(claimQuery)}, nil
 }
 
 // Process runs fn in a transaction that also records ev, unless ev is recorded already.
@@ -74,7 +75,7 @@ func (in *Inbox) Process(ctx context.Context, ev Event, fn func(context.Context,
 		return false, errors.New("webhook: the work is nil")
 	}
 
-	var tx *sql.Tx
+	var tx sqldb.Tx
 	err := sqldb.Retry(ctx, func() (err error) {
 		tx, err = in.tryClaim(ctx, ev)
 		return err
@@ -87,8 +88,7 @@ func (in *Inbox) Process(ctx context.Context, ev Event, fn func(context.Context,
 	}
 	defer func() { _ = tx.Rollback() }() // also on a panic or Goexit
 
-	// Package client finds the transaction under its pool, and so needs no second connection to read.
-	if err := fn(context.WithValue(ctx, in.db, tx), tx, ev); err != nil {
+	if err := fn(sqldb.Lend(ctx, in.pool, tx), tx.SQL(), ev); err != nil {
 		if errors.Is(tx.Rollback(), sql.ErrTxDone) && ctx.Err() == nil {
 			return false, errors.Join(err, errWorkEndedTx)
 		}
@@ -101,8 +101,8 @@ func (in *Inbox) Process(ctx context.Context, ev Event, fn func(context.Context,
 }
 
 // tryClaim returns a transaction that holds the event's row, or nil if that row is committed.
-func (in *Inbox) tryClaim(ctx context.Context, ev Event) (claimed *sql.Tx, err error) {
-	tx, err := in.db.BeginTx(ctx, &sql.TxOptions{Isolation: in.config.Isolation})
+func (in *Inbox) tryClaim(ctx context.Context, ev Event) (claimed sqldb.Tx, err error) {
+	tx, err := in.pool.Begin(ctx, in.config.Isolation)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (in *Inbox) tryClaim(ctx context.Context, ev Event) (claimed *sql.Tx, err e
 			_ = tx.Rollback()
 		}
 	}()
-	result, err := tx.ExecContext(ctx, in.claim,
+	result, err := tx.Exec(ctx, in.claim,
 		storable(ev.Provider), storable(ev.ID), storable(ev.Type), in.config.Retention.Milliseconds())
 	if err != nil {
 		return nil, err
@@ -119,7 +119,7 @@ func (in *Inbox) tryClaim(ctx context.Context, ev Event) (claimed *sql.Tx, err e
 	if inserted, err := result.RowsAffected(); err != nil || inserted == 0 {
 		return nil, err
 	}
-	if _, err := tx.ExecContext(ctx, "SAVEPOINT webhook_claimed"); err != nil {
+	if _, err := tx.Exec(ctx, "SAVEPOINT webhook_claimed"); err != nil {
 		return nil, err
 	}
 	return tx, nil
@@ -128,8 +128,8 @@ func (in *Inbox) tryClaim(ctx context.Context, ev Event) (claimed *sql.Tx, err e
 // commit commits tx if it is still the transaction that made the claim. COMMIT alone does
 // not tell: it can succeed after a rollback that database/sql never saw. The savepoint
 // does, since it ends with its transaction.
-func commit(ctx context.Context, tx *sql.Tx) error {
-	_, err := tx.ExecContext(ctx, "RELEASE SAVEPOINT webhook_claimed")
+func commit(ctx context.Context, tx sqldb.Tx) error {
+	_, err := tx.Exec(ctx, "RELEASE SAVEPOINT webhook_claimed")
 	switch {
 	case ctx.Err() != nil:
 		return fmt.Errorf("webhook: the work was rolled back: %w", ctx.Err())
@@ -138,7 +138,7 @@ func commit(ctx context.Context, tx *sql.Tx) error {
 	case err != nil:
 		return fmt.Errorf("webhook: the work returned nil, but its transaction has failed or ended; did it ignore an error? %w", err)
 	}
-	if err := tx.Commit(); err != nil {
+	if err := tx.Commit(ctx); err != nil {
 		return fmt.Errorf("webhook: the commit was not confirmed; it is safe to deliver the event again: %w", err)
 	}
 	return nil
