@@ -1,0 +1,2 @@
+-- name: CreatePayment :one
+INSERT INTO payments (cents) VALUES ($1) RETURNING id;

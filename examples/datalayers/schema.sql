@@ -1,0 +1,4 @@
+CREATE TABLE payments (
+    id    BIGSERIAL PRIMARY KEY,
+    cents BIGINT NOT NULL
+);
