@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/admin"
 	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/once"
 	"github.com/idempotency/idempotency/sqlstore"
@@ -142,4 +143,34 @@ func TestRunLeavesCallsAlone(t *testing.T) {
 	require.Error(t, err)
 	require.ErrorIs(t, guard.Run(ctx), context.Canceled)
 	assert.EqualValues(t, 1, b.runs.Load())
+}
+
+func TestAnOperatorConfirmsACall(t *testing.T) {
+	// abandon leaves a call in doubt, and returns how to give a verdict on it.
+	abandon := func() (*bank, func(body string)) {
+		store := idempotency.NewMemoryStore()
+		b := newBank(t, Config{Once: once.Config{Store: store}}, func(context.Context, int32) error { return status.Error(codes.Unavailable, "not now") })
+		require.Error(t, b.pay(t).err)
+		ops, err := admin.New(admin.Config{Store: store, Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(t, err)
+		found, err := ops.Find(t.Context(), admin.Query{Scope: "ann", Key: "k"})
+		require.NoError(t, err)
+		require.Len(t, found, 1)
+		assert.Equal(t, "/bank.Bank/Pay", found[0].Function)
+		assert.Contains(t, found[0].Example, `"@type"`)
+		return b, func(body string) {
+			require.NoError(t, ops.Confirm(t.Context(), found[0].ID, admin.Verdict{By: "ops", Reason: "seen at the bank", Body: []byte(body)}))
+		}
+	}
+
+	b, confirm := abandon()
+	confirm(`{"id":"pay_9"}`)
+	b.pay(t).assertRefused(t, codes.AlreadyExists, "IDEMPOTENCY_UNREPLAYABLE")
+	confirm(`{"@type": "type.googleapis.com/bank.Payment", "id": "pay_9"}`)
+	assert.Equal(t, "pay_9", b.pay(t).id)
+	assert.EqualValues(t, 1, b.runs.Load())
+
+	b, confirm = abandon()
+	confirm(`{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "another message"}`)
+	b.pay(t).assertRefused(t, codes.AlreadyExists, "IDEMPOTENCY_UNREPLAYABLE")
 }

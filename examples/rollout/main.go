@@ -9,7 +9,6 @@ import (
 	"errors"
 	"flag"
 	"log"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/idempotency/idempotency/admin"
 	"github.com/idempotency/idempotency/pgxstore"
 )
 
@@ -48,7 +48,7 @@ func run(ctx context.Context, addr string, enforced []string) error {
 	if err != nil {
 		return err
 	}
-	go prune(ctx, store)
+	go admin.Housekeep(ctx, nil, store)
 	mux := http.NewServeMux()
 	mw, err := protect(mux, store, enforced, http.HandlerFunc(pay))
 	if err != nil {
@@ -70,17 +70,4 @@ func run(ctx context.Context, addr string, enforced []string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	return errors.Join(server.Shutdown(ctx), mw.Shutdown(ctx))
-}
-
-func prune(ctx context.Context, store *pgxstore.Store) {
-	for hourly := time.Tick(time.Hour); ; {
-		if _, err := store.Prune(ctx); err != nil && ctx.Err() == nil {
-			slog.ErrorContext(ctx, "cannot prune", "error", err)
-		}
-		select {
-		case <-hourly:
-		case <-ctx.Done():
-			return
-		}
-	}
 }

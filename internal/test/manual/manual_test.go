@@ -62,7 +62,8 @@ func anchors(page string) (all []string) {
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages := read(t, ".md")
 	for name, text := range pages {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
+		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, "") // a generic call looks like a link
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(prose, -1) {
 			target := name
 			if link[1] != "" {
 				target = path.Join(path.Dir(name), link[1])
