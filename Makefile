@@ -4,11 +4,14 @@ MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC) >/dev/null && echo -race)
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: demo test test-full lint pin soak bench
+.PHONY: demo oncall test test-full lint pin soak bench
 
 # These settings halve the first compilation, which is nearly all of the demo's time.
 demo:
 	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/demo
+
+oncall:
+	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/oncall
 
 # Allocations are counted in a run of their own, since the race detector adds to them.
 test:

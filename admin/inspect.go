@@ -177,7 +177,7 @@ func (r *reading) describeStep(s notes.Step) Step {
 func (r *reading) conclude() {
 	inDoubt := r.firstStep(func(s Step) bool { return s.State == StepInDoubt })
 	unreached := r.firstStep(func(s Step) bool { return s.Unreached })
-	lost := r.firstStep(func(s Step) bool { return s.State == StepResultLost && s.Operation == "" })
+	lost := r.firstStep(r.lacksResult)
 	if r.State == StateAbandoned && r.unreadable == nil && r.book.Cleared() && inDoubt == nil {
 		r.State = StateCleared
 	}
@@ -216,6 +216,11 @@ func (r *reading) firstStep(match func(Step) bool) *Step {
 		return &r.Steps[i]
 	}
 	return nil
+}
+
+// lacksResult reports whether the step is done, and the next run needs an operator to supply its result.
+func (r *reading) lacksResult(s Step) bool {
+	return s.State == StepResultLost && s.Operation == "" && r.State != StateCompleted
 }
 
 // since is the earliest time that is known of the operation, or zero.

@@ -24,7 +24,7 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m, nil) }
 
 var (
-	stores  = []string{"memory", "redis"}
+	stores  = []string{"memory", "redis", "sqlite", "postgres"}
 	quiet   = slog.New(slog.DiscardHandler)
 	byAlice = Verdict{By: "alice", Reason: "asked the provider"}
 	errCut  = errors.New("cut off")

@@ -183,7 +183,7 @@ func (s *settlement) planStep() error {
 		return invalid("the operation has no step %q", s.Step)
 	}
 	step, noted := r.Steps[i], r.book.Steps[i]
-	suppliesResult := step.State == StepResultLost && step.Operation == "" && s.confirmed && len(s.Body) > 0 && r.State != StateCompleted
+	suppliesResult := r.lacksResult(step) && s.confirmed && len(s.Body) > 0
 	switch {
 	case r.calledOpen[i]:
 		return errCalled(step)

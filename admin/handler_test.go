@@ -1,0 +1,258 @@
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"html"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/store"
+)
+
+const (
+	asCurl    = "*/*"
+	asBrowser = "text/html,*/*;q=0.8"
+)
+
+type site struct {
+	t   *testing.T
+	url string
+}
+
+func (s *shop) serve() site {
+	mux := http.NewServeMux()
+	mux.Handle("/deep/ops/", http.StripPrefix("/deep/ops", s.Handler()))
+	server := httptest.NewServer(mux)
+	s.t.Cleanup(server.Close)
+	return site{s.t, server.URL + "/deep/ops/"}
+}
+
+// send is a GET without a body, and otherwise a POST.
+func (s site) send(accept, query, body string, header ...string) (int, string) {
+	method := http.MethodPost
+	if body == "" {
+		method = http.MethodGet
+	}
+	r, err := http.NewRequestWithContext(s.t.Context(), method, s.url+query, strings.NewReader(body))
+	require.NoError(s.t, err)
+	r.Header.Set("Accept", accept)
+	for i := 0; i < len(header); i += 2 {
+		r.Header.Set(header[i], header[i+1])
+	}
+	resp, err := http.DefaultClient.Do(r)
+	require.NoError(s.t, err)
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	require.NoError(s.t, err)
+	return resp.StatusCode, string(text)
+}
+
+func (s site) overview(query string) (list overview) {
+	status, body := s.send(asCurl, query, "")
+	require.Equal(s.t, 200, status, body)
+	require.NoError(s.t, json.Unmarshal([]byte(body), &list))
+	return list
+}
+
+// formOf returns the hidden fields of the page's first form for an action, with a reason.
+func formOf(t *testing.T, page, action string) url.Values {
+	_, rest, found := strings.Cut(page, `name="action" value="`+action+`"`)
+	require.True(t, found, "no form for %s", action)
+	rest, _, _ = strings.Cut(rest, "</form>")
+	values := url.Values{"action": {action}, "reason": {"looked it up"}}
+	for _, m := range regexp.MustCompile(`type="hidden" name="(\w+)" value="([^"]*)"`).FindAllStringSubmatch(rest, -1) {
+		values.Set(m[1], html.UnescapeString(m[2]))
+	}
+	return values
+}
+
+func TestOnlyOperatorsSeeOrChangeAnything(t *testing.T) {
+	s := newShop(t, Config{})
+	id := s.leave("private-key", crash)
+	verdict := "action=clear&reason=r&id=" + id
+	for _, header := range [][]string{{"Sec-Fetch-Site", "cross-site"}, {"Origin", "https://other.test"}} {
+		status, _ := s.serve().send(asBrowser, "", verdict, header...)
+		assert.Equal(t, 403, status)
+	}
+	status, _ := s.serve().send(asCurl, "?"+verdict, "")
+	assert.Equal(t, 400, status, "a GET changes nothing")
+
+	for _, operator := range []func(*http.Request) (string, bool){
+		nil, func(*http.Request) (string, bool) { return "eve", false }, func(*http.Request) (string, bool) { return " ", true },
+	} {
+		a, err := New(Config{Store: s.cfg.Store, Operator: operator, Logger: quiet})
+		require.NoError(t, err)
+		for _, body := range []string{"", verdict} {
+			status, text := (&shop{Admin: a, t: t}).serve().send(asBrowser, "", body)
+			assert.Equal(t, 403, status)
+			assert.NotContains(t, text, "private-key")
+		}
+	}
+	assert.Len(t, s.list(), 1)
+}
+
+func TestKeysStayTextAndBodiesStayHidden(t *testing.T) {
+	s := newShop(t, Config{})
+	const key = `<b>bold</b>&'{{.}}`
+	ids := []string{s.leave(key, (&checkout{fail: true}).run), s.leave("done", succeed)}
+	refund, _, function := s.refund()
+	_, _ = refund.Do(t.Context(), "tenant", "k", "secret input")
+	site := s.serve()
+	for _, query := range []string{"", "?id=" + ids[0], "?id=" + ids[1], "?id=" + function, "?key=" + url.QueryEscape(key)} {
+		for _, accept := range []string{asCurl, asBrowser} {
+			status, body := site.send(accept, query, "")
+			assert.Equal(t, 200, status)
+			assert.NotContains(t, body, "<b>")
+			assert.NotContains(t, body, "secret")
+		}
+	}
+	assert.Equal(t, key, site.overview("").Operations[0].Key)
+}
+
+func TestSettlingWithCurl(t *testing.T) {
+	s := newShop(t, Config{})
+	site, id := s.serve(), s.leave("k", crash)
+	for _, c := range []struct {
+		body   string
+		status int
+		want   string
+	}{
+		{"action=confirm&id=" + id, 400, "Reason"},
+		{"action=confirm&reason=r", 400, "id must"},
+		{"action=confirm&reason=r&status=ok&id=" + id, 400, "whole number"},
+		{"action=confirm&reason=r&status=201&bdoy=x&id=" + id, 400, "bdoy"},
+		{"action=confirm&action=clear&reason=r&id=" + id, 400, "twice"},
+		{"action=confirm&reason=r&body=" + strings.Repeat("x", maxPost), 413, "too large"},
+		{"action=forget&id=" + id, 400, "action must"},
+		{"action=clear&reason=r&runs=2&id=" + id, 409, "changed"},
+		{"action=find&key=other", 404, "no such operation"},
+		{"action=find&scope=42&key=k", 200, id},
+		{`{"action":"confirm","id":"` + id + `","Reason":"r","by":"mallory","status":201,"body":{"id":7}}`, 200, `"by": "alice"`},
+		{"action=clear&reason=r&id=" + id, 409, "alice"},
+	} {
+		status, body := site.send(asCurl, "", c.body)
+		assert.Equal(t, c.status, status, c.want)
+		assert.Contains(t, body, c.want)
+	}
+	assert.JSONEq(t, `{"id":7}`, s.pay("k", crash).Body.String())
+}
+
+func TestOldPageIsRefusedAndASlipLosesNothing(t *testing.T) {
+	s := newShop(t, Config{})
+	site, id := s.serve(), s.leave("k", (&checkout{fail: true}).run)
+	_, page := site.send(asBrowser, "?id="+id, "")
+	confirm := formOf(t, page, "confirm")
+	assert.Equal(t, []string{"1", "charge"}, []string{confirm.Get("runs"), confirm.Get("step")})
+
+	confirm.Set("body", "[1999]")
+	status, body := site.send(asBrowser, "", confirm.Encode())
+	assert.Equal(t, 400, status)
+	assert.Contains(t, body, ">[1999]</textarea>")
+	assert.Contains(t, body, `value="looked it up"`)
+
+	status, body = site.send(asBrowser, "", formOf(t, page, "confirm").Encode())
+	assert.Equal(t, 200, status)
+	assert.Contains(t, body, "The verdict is stored.")
+
+	confirm.Set("body", `{"id":"ch_2"}`) // a new page could supply this result
+	status, body = site.send(asBrowser, "", confirm.Encode())
+	assert.Equal(t, 409, status)
+	assert.Contains(t, body, "has changed")
+	assert.Len(t, s.inspect(id).Verdicts, 1)
+}
+
+func TestLongAndFailingLists(t *testing.T) {
+	st := troubled{idempotency.NewMemoryStore(), map[string]error{}}
+	s := newShop(t, Config{Store: st})
+	site := s.serve()
+	_, page := site.send(asBrowser, "", "")
+	assert.Contains(t, page, "Nothing is in doubt.")
+
+	for i := range 2*pageSize + 1 {
+		s.leave(fmt.Sprint(i), crash)
+	}
+	var paged []Operation
+	for query := "?"; query != ""; {
+		list := site.overview(query)
+		assert.Equal(t, 2*pageSize+1, list.Count)
+		assert.LessOrEqual(t, len(list.Operations), pageSize)
+		paged, query = append(paged, list.Operations...), list.Next
+	}
+	for i, op := range s.list() {
+		assert.Equal(t, op.ID, paged[i].ID)
+	}
+	assert.Len(t, paged, 2*pageSize+1)
+
+	st.faults[paged[0].ID] = store.ErrCorruptRecord
+	status, page := site.send(asBrowser, "?id="+paged[0].ID, "")
+	assert.Equal(t, 200, status)
+	assert.Contains(t, page, "It takes no verdict.")
+
+	st.faults[paged[0].ID] = errCut
+	status, page = site.send(asBrowser, "", "")
+	assert.Equal(t, 503, status)
+	assert.Contains(t, page, "This list is incomplete.")
+}
+
+// stranded returns a client whose action "payout-7" has used up its attempts on a remote that is down, but up afterwards.
+func stranded(t *testing.T, account string, keyLifetime time.Duration) (_ *client.Client, sent *atomic.Int32) {
+	sent = new(atomic.Int32)
+	remote := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if sent.Add(1) == 1 {
+			http.Error(w, "secret trace", http.StatusInternalServerError)
+		}
+	}))
+	t.Cleanup(remote.Close)
+	c, err := client.New(t.Context(), testdb.SQLite(t).Open(t), client.Config{
+		Account: account, KeyLifetime: keyLifetime, MaxAttempts: 1, Logger: quiet,
+	})
+	require.NoError(t, err)
+	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, remote.URL+"/payouts?secret=1", strings.NewReader("secret"))
+	require.NoError(t, err)
+	_, err = c.Do(t.Context(), "payout-7", r)
+	require.ErrorIs(t, err, client.ErrUnknown)
+	return c, sent
+}
+
+func TestActionsAndRetry(t *testing.T) {
+	t.Parallel()
+	safe, safeSent := stranded(t, "stripe", 24*time.Hour)
+	unsafe, unsafeSent := stranded(t, "bank", 0)
+	s := newShop(t, Config{Clients: []*client.Client{unsafe, safe}})
+	site := s.serve()
+	_, page := site.send(asBrowser, "", "")
+	assert.NotContains(t, page, "secret")
+	assert.Equal(t, 1, strings.Count(page, ">Retry</button>"))
+
+	status, _ := site.send(asCurl, "", "action=retry&account=bank&id=payout-7")
+	assert.Equal(t, 409, status)
+	status, page = site.send(asBrowser, "", formOf(t, page, "retry").Encode())
+	assert.Equal(t, 200, status)
+	assert.Contains(t, page, "payout-7 is now terminal, after 2 attempts.")
+	assert.Equal(t, []int32{2, 1}, []int32{safeSent.Load(), unsafeSent.Load()})
+	assert.Contains(t, s.logs.String(), "account=stripe id=payout-7 by=alice")
+
+	contradict(t, safe)
+	clients := site.overview("").Clients
+	assert.Equal(t, []any{client.Unknown, client.Rejected}, []any{clients[0].Actions[0].State, clients[1].Actions[0].Conflict})
+}
+
+// contradict says of the action that took effect that it did not.
+func contradict(t *testing.T, c *client.Client) {
+	_, err := c.Apply(t.Context(), "payout-7", client.Update{State: client.Rejected})
+	require.NoError(t, err)
+}
