@@ -56,7 +56,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, config Config) (*Store, error)
 	if _, err := sqlstore.New(ctx, db, sqlstore.Config{SkipMigrations: config.SkipMigrations, Logger: config.Logger}); err != nil {
 		return nil, fmt.Errorf("pgxstore: %w", errors.Unwrap(err))
 	}
-	s, err := sqlcore.New(ctx, sqldb.Postgres, sqlcore.Config{Package: "pgxstore", Pool: p, Logger: config.Logger})
+	s, err := sqlcore.New(ctx, sqldb.Postgres, sqlcore.Config{Package: "pgxstore", Pool: p, Logger: config.Logger, KeepsDeadlines: true})
 	if err != nil {
 		return nil, err
 	}

@@ -73,7 +73,10 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	s, err := sqlcore.New(ctx, dialect, sqlcore.Config{Package: "sqlstore", Pool: pool{db, config.Isolation, file}, Logger: config.Logger})
+	s, err := sqlcore.New(ctx, dialect, sqlcore.Config{
+		Package: "sqlstore", Pool: pool{db, config.Isolation, file}, Logger: config.Logger,
+		KeepsDeadlines: fmt.Sprintf("%T", db.Driver()) == "*stdlib.Driver", // pgx's
+	})
 	if err != nil {
 		return nil, err
 	}

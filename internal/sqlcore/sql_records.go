@@ -19,23 +19,24 @@ type recordQueries struct {
 	// These insert a lock, and return a NULL state, or else read the row. SQLite has no such statement.
 	claim, claimResumable query
 
-	read   query
-	probe  query // returns a row while a transaction is open for the operation; on SQLite it waits for that instead
-	lock   query // inserts, or rewrites a row that is as it was read
-	renew  query
-	end    query // completes or abandons
-	finish query // completes, and deletes the notes
-	unlock query
-	giveUp query // makes a recovered lock abandoned again
-	forget query
-	prune  query
+	read            query
+	probe           query // returns a row while a transaction is open for the operation; on SQLite it waits for that instead
+	lock            query // inserts, or rewrites a row that is as it was read
+	renew           query
+	end             query // completes or abandons
+	finish          query // a quicker end, which completes a lock and retains nothing
+	finishResumable query // likewise, and deletes the notes
+	unlock          query
+	giveUp          query // makes a recovered lock abandoned again
+	forget          query
+	prune           query
 }
 
 func (b builder) recordQueries() (q recordQueries) {
 	const markResumable = insertNote + `SELECT id, notebook, '', false, {now}, NULL FROM changed `
 	newLock := insert + b.ifNotes(`, notebook_owner, notebook, revision, label`) + `)
 		SELECT @id, @locked, @owner, @fingerprint, {now} + @lease, {now} + @lease + @keep, NULL` +
-		b.ifNotes(`, @owner, @notebook, CASE WHEN @resumable THEN 1 ELSE 0 END, @label`) + `
+		b.ifNotes(`, @owner, @notebook, CAST(@resumable AS INTEGER), @label`) + `
 		WHERE ` + b.either(`pg_try_advisory_xact_lock_shared(`+operationKey("@id")+`)`, `true`) + ` ON CONFLICT (id) DO `
 
 	claim := func(also string) query {
@@ -57,11 +58,12 @@ func (b builder) recordQueries() (q recordQueries) {
 
 	q.read = b.query(`SELECT ` + recordColumns + ` FROM idempotency_records r WHERE id = @id`)
 	q.lock, q.end = b.query(lock+` RETURNING state`), b.query(end+revision)
-	q.finish = q.end
+	q.finish = b.query(b.plainEnding(`true`) + ownLock + revision)
+	q.finishResumable = q.finish
 	if b.notes {
 		q.read = b.query(`SELECT ` + entryColumns(`coalesce(own.response, r.response)`) + ` FROM idempotency_records r ` + joinOwnCommit + ` WHERE r.id = @id`)
 		q.lock = b.chain(lock, markResumable+`WHERE @resumable AND (notebook = @notebook OR NOT @keepsLabel) ON CONFLICT DO NOTHING`)
-		q.finish = b.chain(end, `DELETE FROM idempotency_notes WHERE id = @id AND notebook = (SELECT notebook FROM changed)`)
+		q.finishResumable = b.chain(b.plainEnding(`true`)+ownLock, `DELETE FROM idempotency_notes WHERE id = @id AND notebook = (SELECT notebook FROM changed)`)
 	}
 
 	q.probe = b.query(b.either(`SELECT 1 WHERE `+inTransaction("@id"), `UPDATE idempotency_records SET state = state WHERE id = @id AND false RETURNING state`))
@@ -78,6 +80,13 @@ func (b builder) recordQueries() (q recordQueries) {
 	q.prune = b.query(`DELETE FROM idempotency_records WHERE ` + b.either(`ctid = ANY (ARRAY (SELECT ctid`+expired+`))`, `rowid IN (SELECT rowid`+expired+`)`) +
 		` RETURNING id, state, state NOT IN ('completed', 'committed')` + b.ifNotes(` OR listed AND notebook_owner = owner`))
 	return q
+}
+
+// plainEnding is ending for nearly every operation. It is short, since PostgreSQL sets each expression up anew for each call.
+func (b builder) plainEnding(when string) string {
+	return insert + `) SELECT @id, 'completed', @owner, @fingerprint, 0, {now} + @keep, @response WHERE ` + when + `
+		ON CONFLICT (id) DO UPDATE SET state = 'completed', expires_at = excluded.expires_at, response = @response` +
+		b.ifNotes(`, notebook_owner = NULL, label = NULL`) + ` WHERE `
 }
 
 // ending gives a row @state and @response if when is true. The condition for an existing row must follow, and its notes last if it is alive.

@@ -35,12 +35,13 @@ type txQueries struct {
 	operation, step, alone script
 
 	// The rest is for a transaction that leaves the row unlocked.
-	verify  query // returns the lease without reading it, but locks the row
-	extend  query // renews the lease
-	fence   query // makes the first release refuse the row
-	aside   query // puts the response in idempotency_commits
-	promote query // shows the first release that the handler has called Commit
-	noted   query // says that a step's commit has its note
+	commitPlain query // a quicker operation.last, which retains nothing
+	verify      query // returns the lease without reading it, but locks the row
+	extend      query // renews the lease
+	fence       query // makes the first release refuse the row
+	aside       query // puts the response in idempotency_commits
+	promote     query // shows the first release that the handler has called Commit
+	noted       query // says that a step's commit has its note
 }
 
 // A script is the SQL of one kind of transaction.
@@ -53,7 +54,7 @@ type script struct {
 func (b builder) txQueries() (q txQueries) {
 	const (
 		isolation = `current_setting('transaction_isolation')`
-		clock     = `(extract(epoch FROM clock_timestamp()) * 1000)::bigint`
+		clock     = `(date_part('epoch', clock_timestamp()) * 1000)::bigint`
 		lease     = `r.state, r.revision, r.notebook, r.lease_ends_at > ` + clock
 		addCommit = `INSERT INTO idempotency_commits (id, owner, step, retain, response) `
 		addResult = ` ON CONFLICT (id, owner, step) DO UPDATE SET retain = excluded.retain, response = excluded.response`
@@ -110,6 +111,7 @@ func (b builder) txQueries() (q txQueries) {
 		last:      b.query(b.ending(same, `true`) + must(ownLock)),
 		committed: b.query(ownCommit),
 	}
+	q.commitPlain = b.query(b.plainEnding(same) + must(ownLock))
 	q.step.first = open(`pg_advisory_xact_lock_shared(` + stepsKey("@id") + `) IS NOT NULL`)
 	q.step.last = b.query(`WITH note AS (` + insertNote + `VALUES (@id, @notebook, @name, @isStep, {now}, @value)` + replaceNote + `)
 		` + addCommit + `SELECT @id, @owner, @step, 0, NULL WHERE ` + same + ` AND ` + must(`CASE WHEN `+isolation+` = 'serializable' THEN true

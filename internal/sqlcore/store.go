@@ -16,6 +16,8 @@ type Config struct {
 	Package string // for messages
 	Pool    Pool
 	Logger  *slog.Logger // nil is slog.Default
+	// KeepsDeadlines says that the driver returns when its context ends, which saves a goroutine for each statement.
+	KeepsDeadlines bool
 }
 
 type provider = txn.Provider

@@ -27,9 +27,9 @@ type table struct {
 
 func (t *table) isSQLite() bool { return t.dialect == sqldb.SQLite }
 
-// call retries f after a conflict, and returns by ctx's deadline even if the driver does not, as a busy SQLite doesn't.
+// call retries f after a conflict.
 func (t *table) call(ctx context.Context, f func() ([]Row, error)) ([]Row, error) {
-	rows, err := deadline.Call(ctx, func() (rows []Row, err error) {
+	rows, err := t.within(ctx, func() (rows []Row, err error) {
 		err = sqldb.Retry(ctx, func() (err error) {
 			rows, err = f()
 			return err
@@ -37,6 +37,18 @@ func (t *table) call(ctx context.Context, f func() ([]Row, error)) ([]Row, error
 		return rows, err
 	})
 	return rows, t.wrap(err)
+}
+
+// within returns by ctx's deadline even if the driver does not, as a busy SQLite doesn't. A panic is an error.
+func (t *table) within(ctx context.Context, f func() ([]Row, error)) (rows []Row, err error) {
+	if !t.KeepsDeadlines {
+		return deadline.Call(ctx, f)
+	}
+	defer deadline.Recover(&err)
+	if rows, err = f(); err != nil && ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return rows, err
 }
 
 func (t *table) wrap(err error) error {
@@ -177,10 +189,14 @@ func (t *table) probe(ctx context.Context, id string) (bool, error) {
 // complete stores a response outside any transaction of the user's.
 func (t *table) complete(ctx context.Context, c store.Claim, response []byte) error {
 	q := t.records.end
-	if c.Resumable && c.Retain == store.RetainNothing {
+	switch {
+	case c.Retain != store.RetainNothing:
+	case c.Resumable:
+		q = t.records.finishResumable
+	default:
 		q = t.records.finish
 	}
-	for {
+	for ; ; q = t.records.end {
 		rows, err := t.write(ctx, q, args{Claim: c, state: completed, response: response})
 		if err != nil || len(rows) > 0 {
 			t.tidyAfter(ctx, c.ID, rows)
@@ -189,7 +205,7 @@ func (t *table) complete(ctx context.Context, c store.Claim, response []byte) er
 		switch r, _, err := t.load(ctx, t.records.read, c.ID); {
 		case err != nil:
 			return err
-		case r.gone(): // just now
+		case r.gone(), r.stored == committed && r.ownedBy(c): // the next query applies
 		case r.state == completed && bytes.Equal(r.response, response) && bytes.Equal(r.fingerprint, c.Fingerprint[:]):
 			return nil
 		default:

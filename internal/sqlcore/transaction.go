@@ -46,7 +46,7 @@ func (tx *transaction) close(ctx context.Context) {
 	tx.tx.Close(ctx)
 }
 
-// end runs ending and closes the transaction. It returns by ctx's deadline even if the driver does not.
+// end runs ending and closes the transaction. It returns by ctx's deadline even if a goroutine of the user's has the connection.
 func (tx *transaction) end(ctx context.Context, ending func() error) error {
 	var taken atomic.Bool
 	_, err := deadline.Call(ctx, func() (none struct{}, err error) {
@@ -96,7 +96,11 @@ func (tx *transaction) commitRecord(ctx context.Context, c store.Claim, response
 	a.state, a.response = completed, response
 	complete := func() error { return t.complete(ctx, c, response) }
 	if !tx.hasSnapshot || !tx.rowChanged.Load() {
-		err := tx.commit(ctx, a, func() error { return tx.commitWith(ctx, tx.script.last, &a) }, complete)
+		last := tx.script.last
+		if tx.leavesRowUnlocked() && c.Retain == store.RetainNothing {
+			last = t.tx.commitPlain
+		}
+		err := tx.commit(ctx, a, func() error { return tx.commitWith(ctx, last, &a) }, complete)
 		if err == nil && (tx.hadNotes || tx.rowChanged.Load()) {
 			t.tidy(ctx, c.ID)
 		}

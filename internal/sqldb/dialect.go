@@ -55,7 +55,7 @@ func detect(ctx context.Context, db *sql.DB) (Dialect, error) {
 
 var (
 	postgresSQL = strings.NewReplacer(
-		"{now}", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+		"{now}", "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
 		"{skip locked}", "FOR UPDATE SKIP LOCKED",
 	)
 	// To some SQLite drivers $2 is a name, bound in order of appearance; ?2 is a position to all.
