@@ -87,6 +87,14 @@ type database struct {
 	noNotes bool
 }
 
+func (db *database) Close() error {
+	err := db.DB.Close()
+	if db.pool != nil {
+		db.pool.Close()
+	}
+	return err
+}
+
 type anyStore interface {
 	store.Store
 	store.Notebook

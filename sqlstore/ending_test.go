@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/testdb"
 )
 
 // An ownComplete is a wrapper without Unwrap.
@@ -29,7 +27,7 @@ func (s ownComplete) Complete(ctx context.Context, c idempotency.Claim, response
 }
 
 func TestWrapperThatPanicsLeaksNoTransaction(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db, armed := single(t, source), new(atomic.Bool)
 		s := newShop(t, db, idempotency.Config{Store: ownComplete{newStore(t, db), func(pass func() error, _ []byte) error {
 			if armed.Swap(false) {
@@ -49,7 +47,7 @@ func TestWrapperThatPanicsLeaksNoTransaction(t *testing.T) {
 }
 
 func TestWrapperCannotReportACommitThatWasNone(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db := single(t, source)
 		s := newShop(t, db, idempotency.Config{Store: ownComplete{newStore(t, db), func(func() error, []byte) error { return nil }}}, pay)
 		post(s.url, "k").isRefusal(t, idempotency.ErrStoreUnavailable)
@@ -58,11 +56,11 @@ func TestWrapperCannotReportACommitThatWasNone(t *testing.T) {
 }
 
 func TestErrorHandlerCanTellAFailedCommitFromARefusal(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db := single(t, source)
 		s := newShop(t, db, idempotency.Config{ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err *idempotency.Error) {
 			fmt.Fprint(w, err.Code, " ", errors.Is(err, idempotency.ErrStoreUnavailable), errors.Is(err, idempotency.ErrOutcomeUnknown))
-		}}, payThen(func(_ http.ResponseWriter, _ *http.Request, tx *sql.Tx) { _ = tx.Rollback() }))
+		}}, payThen(func(_ http.ResponseWriter, _ *http.Request, tx transaction) { _ = tx.rollback() }))
 		assert.Equal(t, "idempotency_store_unavailable true true", post(s.url, "k").body)
 		require.NoError(t, db.Close())
 		assert.Equal(t, "idempotency_store_unavailable true false", post(s.url, "k").body)
@@ -70,7 +68,7 @@ func TestErrorHandlerCanTellAFailedCommitFromARefusal(t *testing.T) {
 }
 
 func TestCommitOfAMarkerIsUnreplayable(t *testing.T) {
-	each(t, func(t *testing.T, source testdb.Source) {
+	each(t, func(t *testing.T, source backend) {
 		db, outcomes := single(t, source), make(chan idempotency.Outcome, 2)
 		s := newShop(t, db, idempotency.Config{
 			Store: ownComplete{newStore(t, db), func(pass func() error, response []byte) error {
