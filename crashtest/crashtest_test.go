@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -266,6 +267,24 @@ func TestARealServerAndARandomPath(t *testing.T) {
 	})
 	require.Len(t, found, 3)
 	assert.Regexp(t, `^killed after POST /charges/\w+, before the caller was answered: 2 charges$`, found[2])
+}
+
+func TestEachAttemptGetsTheWholeRequest(t *testing.T) {
+	request := httptest.NewRequest(http.MethodPost, "/", strings.NewReader("a body"))
+	crashtest.Run(t, func(*testing.T) crashtest.Scenario {
+		return crashtest.Scenario{
+			Request: request,
+			Handler: func(*crashtest.Process) (http.Handler, error) {
+				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }), nil
+			},
+			Check: func(o crashtest.Outcome) error {
+				if o.Body != "a body" {
+					return fmt.Errorf("the body %q", o.Body)
+				}
+				return nil
+			},
+		}
+	})
 }
 
 func TestMistakesInTheScenario(t *testing.T) {

@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -95,7 +96,10 @@ func (r *records) operationName(ctx context.Context, c store.Claim) (name string
 	case label.Method != "":
 		name = "the request"
 	}
-	r.update(c.ID, func(op *operation) { op.name = name })
+	r.update(c.ID, func(op *operation) {
+		op.name = cmp.Or(op.name, name) // only the first claim is sure to have the label
+		name = op.name
+	})
 	return name
 }
 
@@ -121,8 +125,10 @@ func describeStep(step notes.Step) string {
 	return "step " + step.Name
 }
 
-// doubt says why an operator is needed, or is empty. No process may be alive.
+// doubt says why an operator is needed, or is empty.
 func (r *records) doubt(ctx context.Context) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var ofSteps, others []string
 	for id, op := range r.operations {
 		if !op.unfinished && !op.listed {

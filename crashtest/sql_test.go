@@ -3,6 +3,7 @@ package crashtest_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/idempotency/idempotency/crashtest"
 	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
 )
 
@@ -40,6 +42,24 @@ func onStepsTx(ctx context.Context, p *crashtest.Process) error {
 	return err
 }
 
+// One step is killed while the other's transaction is open, or is about to be.
+func besideACharge(ctx context.Context, p *crashtest.Process) error {
+	charged := make(chan error, 1)
+	go func() { charged <- charge(ctx, p) }()
+	return errors.Join(onStepsTx(ctx, p), <-charged)
+}
+
+func onPgxTx(ctx context.Context, p *crashtest.Process) error {
+	tx, err := pgxstore.Tx(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := tx.Exec(ctx, addOrder, 1); err != nil {
+		return err
+	}
+	return chargeWithoutStep(sameKey)(ctx, p)
+}
+
 func onOwnTx(ctx context.Context, p *crashtest.Process) error {
 	tx, err := p.DB.BeginTx(ctx, nil)
 	if err != nil {
@@ -60,6 +80,7 @@ func withoutTx(ctx context.Context, p *crashtest.Process) error {
 func TestSQL(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, source testdb.Source) {
 		db := source.Open(t)
+		var store idempotency.Store
 		store, err := sqlstore.New(t.Context(), db, sqlstore.Config{})
 		require.NoError(t, err)
 		_, err = db.Exec(`CREATE TABLE counts AS SELECT 0 AS orders`)
@@ -85,7 +106,7 @@ func TestSQL(t *testing.T) {
 			})
 		}
 		assert.Empty(t, try(onTx))
-		assert.Empty(t, try(onStepsTx))
+		assert.Empty(t, try(besideACharge))
 		assert.Equal(t, []string{
 			"killed right after COMMIT: 2 orders",
 			"lost the reply after COMMIT: 2 orders",
@@ -93,5 +114,11 @@ func TestSQL(t *testing.T) {
 		}, try(onOwnTx))
 		assert.Contains(t, try(withoutTx), "killed right after UPDATE counts SET: 2 orders")
 		assert.Zero(t, db.Stats().InUse)
+
+		if source.IsPostgres() {
+			store, err = pgxstore.New(t.Context(), source.Pool(t, 4), pgxstore.Config{})
+			require.NoError(t, err)
+			assert.Empty(t, try(onPgxTx))
+		}
 	})
 }

@@ -35,9 +35,6 @@ func verb(ctx context.Context, c store.Claim, plain string) string {
 
 func (s plainStore) Acquire(ctx context.Context, c store.Claim) (found store.Record, _ error) {
 	txn.From(ctx).Watch(s.begin)
-	if s.p.dead() {
-		return found, orIfKilled(s.p.freeze(), store.ErrStoreFull)
-	}
 	err := s.p.Do(s.records.operationName(ctx, c)+" was claimed", func() (err error) {
 		if found, err = s.records.store.Acquire(ctx, c); err == nil && found.State.HasLock() {
 			s.locks.took(ctx, c, found.State)

@@ -50,6 +50,7 @@ func runTrial(t *testing.T, scenario Scenario, s *script) (err error) {
 		if tr.body, err = io.ReadAll(r.Body); err != nil {
 			return fmt.Errorf("crashtest: cannot read Scenario.Request: %w", err)
 		}
+		r.Body = io.NopCloser(bytes.NewReader(tr.body)) // the trials may share the request
 	}
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
