@@ -34,8 +34,8 @@ type contender struct {
 	first func(ctx context.Context, key string) error // does the work for a new key
 }
 
-// race lets the rows take turns, and reports the median of each one's rate, and of its ratio to the first row in the same round.
-func race(b *testing.B, rows ...contender) {
+// takeTurns runs the rows in rounds, and reports the median of each one's rate, and of its ratio to the first row in the same round.
+func takeTurns(b *testing.B, rows ...contender) {
 	const rounds, turn = 11, 500 * time.Millisecond
 	rates, ratios := make([][]float64, len(rows)), make([][]float64, len(rows))
 	for _, row := range rows {
@@ -78,7 +78,7 @@ func rate(b *testing.B, row contender, d time.Duration) float64 {
 	return float64(done.Load()) / time.Since(start).Seconds()
 }
 
-func must[T any](value T, err error) T {
+func orPanic[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}
@@ -90,7 +90,7 @@ const insertOrder = `INSERT INTO orders (item, amount) VALUES ($1, $2)`
 // shop returns a database with the table orders.
 func shop(b *testing.B) testdb.Source {
 	source := testdb.DurablePostgres(b)
-	must(source.Open(b).ExecContext(b.Context(), `CREATE TABLE orders (id BIGSERIAL PRIMARY KEY, item TEXT NOT NULL, amount BIGINT NOT NULL)`))
+	orPanic(source.Open(b).ExecContext(b.Context(), `CREATE TABLE orders (id BIGSERIAL PRIMARY KEY, item TEXT NOT NULL, amount BIGINT NOT NULL)`))
 	return source
 }
 
@@ -109,7 +109,7 @@ func requests(b *testing.B, name string, cfg idempotency.Config, work func(conte
 	}
 	body := order(200)
 	return contender{name, func(ctx context.Context, key string) error {
-		w, r := &writer{header: http.Header{}}, must(http.NewRequestWithContext(ctx, http.MethodPost, "/payments", bytes.NewReader(body)))
+		w, r := &writer{header: http.Header{}}, orPanic(http.NewRequestWithContext(ctx, http.MethodPost, "/payments", bytes.NewReader(body)))
 		r.Header = http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {key}}
 		if h.ServeHTTP(w, r); w.status != http.StatusCreated {
 			return fmt.Errorf("got %d %s", w.status, w.body)
@@ -146,15 +146,15 @@ func onPgxTx(ctx context.Context) error {
 }
 
 func pgxStore(b *testing.B, source testdb.Source) idempotency.Store {
-	return must(pgxstore.New(b.Context(), source.Pool(b, connections), pgxstore.Config{}))
+	return orPanic(pgxstore.New(b.Context(), source.Pool(b, connections), pgxstore.Config{}))
 }
 
 // BenchmarkSQLOnTx has one INSERT on Tx.
 func BenchmarkSQLOnTx(b *testing.B) {
-	race(b,
+	takeTurns(b,
 		requests(b, "unprotected", idempotency.Config{}, inOwnTransaction(shop(b).Open(b))),
 		requests(b, "sqlstore", idempotency.Config{Store: sqlStore(b, shop(b))}, onSQLTx),
-		requests(b, "sqlstore+Cipher", idempotency.Config{Store: sqlStore(b, shop(b)), Cipher: must(keyring.New([]byte(rand.Text() + "-bench")))}, onSQLTx),
+		requests(b, "sqlstore+Cipher", idempotency.Config{Store: sqlStore(b, shop(b)), Cipher: orPanic(keyring.New([]byte(rand.Text() + "-bench")))}, onSQLTx),
 		requests(b, "pgxstore", idempotency.Config{Store: pgxStore(b, shop(b))}, onPgxTx),
 	)
 }
@@ -162,10 +162,10 @@ func BenchmarkSQLOnTx(b *testing.B) {
 // BenchmarkSQLOwnTransaction has the same INSERT in a transaction that the handler begins and commits.
 func BenchmarkSQLOwnTransaction(b *testing.B) {
 	db, pool := shop(b).Open(b), shop(b).Pool(b, connections)
-	race(b,
+	takeTurns(b,
 		requests(b, "unprotected", idempotency.Config{}, inOwnTransaction(shop(b).Open(b))),
-		requests(b, "sqlstore", idempotency.Config{Store: must(sqlstore.New(b.Context(), db, sqlstore.Config{}))}, inOwnTransaction(db)),
-		requests(b, "pgxstore", idempotency.Config{Store: must(pgxstore.New(b.Context(), pool, pgxstore.Config{}))}, func(ctx context.Context) error {
+		requests(b, "sqlstore", idempotency.Config{Store: orPanic(sqlstore.New(b.Context(), db, sqlstore.Config{}))}, inOwnTransaction(db)),
+		requests(b, "pgxstore", idempotency.Config{Store: orPanic(pgxstore.New(b.Context(), pool, pgxstore.Config{}))}, func(ctx context.Context) error {
 			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 				_, err := tx.Exec(ctx, insertOrder, "mug", 990)
 				return err
@@ -177,7 +177,7 @@ func BenchmarkSQLOwnTransaction(b *testing.B) {
 var stepNames = []string{"reserve", "charge", "ship"}
 
 func onceSteps(name string, store idempotency.Store) contender {
-	checkout := once.Define(must(once.New(once.Config{Store: store, StoreTimeout: time.Minute})), "checkout", func(ctx context.Context, cart string) (result string, err error) {
+	checkout := once.Define(orPanic(once.New(once.Config{Store: store, StoreTimeout: time.Minute})), "checkout", func(ctx context.Context, cart string) (result string, err error) {
 		for _, step := range stepNames {
 			if result, err = once.Step(ctx, step, func(context.Context, string) (string, error) { return cart, nil }); err != nil {
 				break
@@ -201,7 +201,7 @@ func dbosCheckout(ctx dbos.Context, cart string) (result string, err error) {
 }
 
 func dbosSteps(b *testing.B, source testdb.Source) contender {
-	app := must(dbos.NewContext(context.Background(), dbos.Config{
+	app := orPanic(dbos.NewContext(context.Background(), dbos.Config{
 		AppName: "bench", SystemDBPool: source.Pool(b, connections+1), Logger: slog.New(slog.DiscardHandler), // it listens on one
 	}))
 	dbos.RegisterWorkflow(app, dbosCheckout)
@@ -220,5 +220,5 @@ func dbosSteps(b *testing.B, source testdb.Source) contender {
 
 // BenchmarkSQLSteps has a function of three steps that do nothing, beside the same workflow on DBOS Transact.
 func BenchmarkSQLSteps(b *testing.B) {
-	race(b, dbosSteps(b, shop(b)), onceSteps("sqlstore", sqlStore(b, shop(b))), onceSteps("pgxstore", pgxStore(b, shop(b))))
+	takeTurns(b, dbosSteps(b, shop(b)), onceSteps("sqlstore", sqlStore(b, shop(b))), onceSteps("pgxstore", pgxStore(b, shop(b))))
 }
