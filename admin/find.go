@@ -26,7 +26,8 @@ type Query struct {
 const maxFound = 50
 
 // Find answers "what happened to this key?" with the requests and calls that have it, in any state, and at most 50.
-// It costs what [Admin.Stats] does. With an error, it returns what it has found until then.
+// Unless the Query leads straight to one, it searches the unfinished operations, at the cost of [Admin.Stats].
+// With an error, it returns what it has found until then.
 func (a *Admin) Find(ctx context.Context, q Query) ([]Operation, error) {
 	found, err := a.find(ctx, q)
 	return operations(found), err
@@ -67,8 +68,12 @@ func (a *Admin) find(ctx context.Context, q Query) (found []*reading, err error)
 			}
 		}
 	}
+	anyScope := strings.TrimSpace(q.Scope) == ""
+	if len(found) > 0 && !anyScope {
+		return found, nil
+	}
 	err = a.eachUnfinished(ctx, new(int), func(r *reading) {
-		hasKey := r.Key != "" && slices.Contains(keys, r.Key) && (strings.TrimSpace(q.Scope) == "" || slices.Contains(scopes, r.Scope))
+		hasKey := r.Key != "" && slices.Contains(keys, r.Key) && (anyScope || slices.Contains(scopes, r.Scope))
 		if hasKey || r.firstStep(func(s Step) bool { return s.Key != "" && strings.EqualFold(s.Key, strings.TrimSpace(q.Key)) }) != nil {
 			add(r)
 		}

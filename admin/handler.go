@@ -77,7 +77,7 @@ type visit struct {
 }
 
 // scanTimeout is how long a page waits for a pass over the store, before it shows what it has.
-const scanTimeout = 15 * time.Second
+const scanTimeout = time.Minute
 
 func (v *visit) serve(ctx context.Context, post bool) {
 	switch action := strings.ToLower(v.form.text("action")); {

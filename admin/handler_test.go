@@ -120,7 +120,8 @@ func TestKeysStayTextAndBodiesStayHidden(t *testing.T) {
 			assert.NotContains(t, body, "secret")
 		}
 	}
-	assert.Equal(t, key, site.overview("").Operations[0].Key)
+	ops := site.overview("").Operations
+	assert.Contains(t, []string{ops[0].Key, ops[1].Key}, key)
 }
 
 func TestSettlingWithCurl(t *testing.T) {

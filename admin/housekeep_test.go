@@ -9,13 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/idempotency/idempotency/client"
-	"github.com/idempotency/idempotency/sqlstore"
-	"github.com/idempotency/idempotency/webhook"
 )
-
-var _ = []Pruner{(*sqlstore.Store)(nil), (*webhook.Inbox)(nil), (*client.Client)(nil)}
 
 type pruneFunc func(context.Context) (int64, error)
 

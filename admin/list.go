@@ -48,7 +48,7 @@ type Stats struct {
 	OldestAge time.Duration // since the oldest of them began; 0 if there is none
 }
 
-// Stats counts what [Admin.InDoubt] would yield. On Redis that scans the keys, so call it about once a minute.
+// Stats counts what [Admin.InDoubt] would yield. On Redis that scans the keys, so do not call it for each scrape.
 func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 	s, err := a.survey(ctx, place{}, 0)
 	if err != nil {
@@ -59,25 +59,26 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 
 // A place is where an operation stands in the list. The zero value is before all.
 type place struct {
-	since int64 // in Unix milliseconds, and at least 1
-	id    [16]byte
+	since     int64 // in Unix milliseconds, and at least 1
+	abandoned int64 // in Unix microseconds; it orders those that began in one millisecond
+	id        [16]byte
 }
 
 func placeOf(r *reading) place {
-	p := place{since: max(r.since().UnixMilli(), 1)}
+	p := place{since: max(r.since().UnixMilli(), 1), abandoned: max(r.AbandonedAt.UnixMicro(), 0)}
 	_, _ = hex.Decode(p.id[:], []byte(r.ID)) // read has checked it
 	return p
 }
 
 func (p place) compare(q place) int {
-	return cmp.Or(cmp.Compare(p.since, q.since), bytes.Compare(p.id[:], q.id[:]))
+	return cmp.Or(cmp.Compare(p.since, q.since), cmp.Compare(p.abandoned, q.abandoned), bytes.Compare(p.id[:], q.id[:]))
 }
 
-func (p place) String() string { return fmt.Sprintf("%d-%x", p.since, p.id) }
+func (p place) String() string { return fmt.Sprintf("%d-%d-%x", p.since, p.abandoned, p.id) }
 
 func parsePlace(text string) (p place, ok bool) {
 	var id []byte
-	_, _ = fmt.Sscanf(text, "%d-%x", &p.since, &id) // the comparison below finds any fault
+	_, _ = fmt.Sscanf(text, "%d-%d-%x", &p.since, &p.abandoned, &id) // the comparison below finds any fault
 	copy(p.id[:], id)
 	return p, text == "" || text == p.String()
 }

@@ -155,17 +155,22 @@ func TestNewNamesTheCause(t *testing.T) {
 
 func TestWhatTheFirstReleaseLeft(t *testing.T) {
 	teststore.On(t, stores[1:], func(t *testing.T, b teststore.Backend) {
-		options := release.Options{Driver: b.DB.Driver, DSN: b.DB.DSN, OnAbandoned: "reject"}
+		options := release.Options{Driver: b.DB.Driver, DSN: b.DB.DSN, OnAbandoned: "reject", LockTTL: 300 * time.Millisecond}
 		if b.Addr != "" {
 			options.Redis, b.Prefix = "redis://"+b.Addr, "idempotency:"
 		}
 		old := release.Start(t, options)
 		old.Pay(t, "confirmed", release.Panic)
-		old.Pay(t, "cleared", release.Panic)
+		killed := release.Start(t, options)
+		killed.Hang(t, "cleared")
+		killed.Kill()
 		old.Pay(t, "fine", release.Succeed)
 
 		s := newShop(t, Config{Store: b.Store(t)})
 		ops := s.list()
+		for deadline := time.Now().Add(time.Minute); len(ops) < 2 && time.Now().Before(deadline); ops = s.list() {
+			time.Sleep(20 * time.Millisecond) // until the killed server's lease has ended
+		}
 		require.Len(t, ops, 2)
 		assert.Empty(t, ops[0].Key)
 		assert.WithinDuration(t, time.Now(), ops[0].AbandonedAt, time.Minute)

@@ -211,5 +211,8 @@ func timelineOf(r *reading) (events []event) {
 	if !r.StartedAt.IsZero() { // on a server's clock, and the rest on the store's
 		events = slices.Insert(events, 0, event{At: r.StartedAt, Text: "Run 1 began"})
 	}
+	if r.State == StateCompleted && len(events) > 0 {
+		events = append(events, event{Text: "It has completed"}) // nobody notes when
+	}
 	return events
 }

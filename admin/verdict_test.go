@@ -41,7 +41,7 @@ func TestConfirmedRequestIsReplayed(t *testing.T) {
 		assert.Equal(t, []any{StateCompleted, "k", 201, 1}, []any{op.State, op.Key, op.Status, op.Runs})
 		require.Len(t, op.Verdicts, 1)
 		assert.Equal(t, GivenVerdict{At: op.Verdicts[0].At, By: "alice", Reason: "asked the provider", Confirmed: true}, op.Verdicts[0])
-		assert.False(t, op.ExpiresAt.Before(before.ExpiresAt))
+		assert.WithinDuration(t, time.Now().Add(24*time.Hour), op.ExpiresAt, time.Minute)
 		assert.ErrorIs(t, s.Clear(t.Context(), id, byAlice), ErrNotInDoubt)
 
 		require.NoError(t, s.Confirm(t.Context(), s.leave("bare", crash), byAlice))

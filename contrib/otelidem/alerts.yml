@@ -9,6 +9,30 @@ groups:
         annotations:
           summary: An operation may have taken effect without a record, or twice.
 
+      # The next three need WatchDoubts. Servers that share a store report the same figures, so take the largest.
+      - alert: IdempotencyDoubtWaiting
+        expr: max without (instance) (idempotency_in_doubt_oldest_age_seconds) > 15 * 60
+        labels:
+          severity: page
+        annotations:
+          summary: An operation that began over 15 minutes ago is in doubt, and waits for an operator.
+
+      - alert: IdempotencyDoubtsPilingUp
+        expr: max without (instance) (idempotency_in_doubt) >= 20
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Twenty or more operations are in doubt.
+
+      - alert: IdempotencyDoubtsUncounted
+        expr: min without (instance) (idempotency_in_doubt_stale) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: No server can count the operations in doubt.
+
       - alert: IdempotencyFaults
         expr: sum by (job) (increase(idempotency_faults_total[5m])) > 0
         labels:

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/admin"
 	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
@@ -31,7 +32,9 @@ func TestAlertsNameRealSeries(t *testing.T) {
 	names := regexp.MustCompile(`idempotency_\w+`).FindAllString(string(rules), -1)
 	require.NotEmpty(t, names)
 
-	w := start(t, idempotency.Config{}, pay)
+	provider, scrape := newProvider(t)
+	w := serve(t, idempotency.Config{Observe: New(provider).Observe}, pay, scrape)
+	newDoubtGauges(provider, nil).record(t.Context(), admin.Stats{}, nil)
 	w.pay("tea")
 	metrics := w.send(http.MethodGet, "/metrics", "")
 	for _, name := range names {

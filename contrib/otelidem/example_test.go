@@ -1,6 +1,7 @@
 package otelidem_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/admin"
 	"github.com/idempotency/idempotency/contrib/otelidem"
 )
 
@@ -48,4 +50,13 @@ func Example() {
 	// Output:
 	// idempotency_requests_total{code="none",outcome="replayed"} 2
 	// idempotency_requests_total{code="none",outcome="stored"} 1
+}
+
+func ExampleWatchDoubts() {
+	ctx, provider := context.Background(), metric.NewMeterProvider()
+	a, err := admin.New(admin.Config{Store: idempotency.NewMemoryStore()}) // the middleware's store
+	if err != nil {
+		log.Fatal(err)
+	}
+	go otelidem.WatchDoubts(ctx, provider, a)
 }

@@ -84,7 +84,6 @@ func start(ctx context.Context, addr string) (url string, _ error) {
 	for _, m := range mishaps {
 		shop.provider.next(m.effect, m.fault)
 		_, _, _ = post(ctx, url+m.path, m.key) // each fails in its own way
-		time.Sleep(2 * time.Millisecond)        // so that the list has them in this order
 	}
 	return url, nil
 }

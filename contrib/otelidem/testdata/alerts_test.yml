@@ -43,3 +43,43 @@ tests:
         exp_alerts:
           - exp_labels: {job: slow, severity: warning}
             exp_annotations: {summary: "One request in a hundred spends over half a second in the store."}
+
+  - name: a doubt that waits fires once for all servers, until it is settled
+    interval: 1m
+    input_series:
+      - {series: 'idempotency_in_doubt_oldest_age_seconds{job="shop",instance="a"}', values: 0+60x20 0+0x5}
+      - {series: 'idempotency_in_doubt_oldest_age_seconds{job="shop",instance="b"}', values: 0+60x20 0+0x5}
+    alert_rule_test:
+      - {alertname: IdempotencyDoubtWaiting, eval_time: 15m}
+      - alertname: IdempotencyDoubtWaiting
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: page}
+            exp_annotations: {summary: "An operation that began over 15 minutes ago is in doubt, and waits for an operator."}
+      - {alertname: IdempotencyDoubtWaiting, eval_time: 22m}
+
+  - name: the counts of two servers are not added
+    interval: 1m
+    input_series:
+      - {series: 'idempotency_in_doubt{job="shop",instance="a"}', values: 15+0x9 20+0x10}
+      - {series: 'idempotency_in_doubt{job="shop",instance="b"}', values: 15+0x9 20+0x10}
+    alert_rule_test:
+      - {alertname: IdempotencyDoubtsPilingUp, eval_time: 14m}
+      - alertname: IdempotencyDoubtsPilingUp
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: warning}
+            exp_annotations: {summary: "Twenty or more operations are in doubt."}
+
+  - name: one server that can count is enough
+    interval: 1m
+    input_series:
+      - {series: 'idempotency_in_doubt_stale{job="shop",instance="a"}', values: 1+0x30}
+      - {series: 'idempotency_in_doubt_stale{job="shop",instance="b"}', values: 0+0x9 1+0x20}
+    alert_rule_test:
+      - {alertname: IdempotencyDoubtsUncounted, eval_time: 24m}
+      - alertname: IdempotencyDoubtsUncounted
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: shop, severity: warning}
+            exp_annotations: {summary: "No server can count the operations in doubt."}

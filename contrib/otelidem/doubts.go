@@ -1,0 +1,72 @@
+package otelidem
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/idempotency/idempotency/admin"
+	"github.com/idempotency/idempotency/internal/backoff"
+)
+
+// countTimeout keeps a store that hangs from leaving the gauges old without a sign.
+const countTimeout = 5 * time.Minute
+
+// WatchDoubts keeps gauges of the operations in doubt and of the age of the oldest, until ctx ends.
+// It records to provider, or to the global one if that is nil. With several Admins, give each its own attributes.
+//
+// It counts once a minute, or less often where that would take over a twentieth of its time. Errors go to [otel.Handle].
+func WatchDoubts(ctx context.Context, provider metric.MeterProvider, a *admin.Admin, attributes ...attribute.KeyValue) {
+	gauges := newDoubtGauges(provider, attributes)
+	for {
+		start := time.Now()
+		countCtx, cancel := context.WithTimeout(ctx, countTimeout)
+		stats, err := a.Stats(countCtx)
+		if cancel(); ctx.Err() != nil {
+			return
+		}
+		gauges.record(ctx, stats, err)
+		pause := time.Minute
+		if err == nil {
+			pause = max(pause, 19*time.Since(start))
+		}
+		if !backoff.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+type doubtGauges struct {
+	count, oldestAge, stale metric.Int64Gauge
+	attributes              metric.MeasurementOption
+}
+
+func newDoubtGauges(provider metric.MeterProvider, attributes []attribute.KeyValue) doubtGauges {
+	if provider == nil {
+		provider = otel.GetMeterProvider()
+	}
+	meter, g := provider.Meter(scope), doubtGauges{attributes: metric.WithAttributes(attributes...)}
+	var errs [3]error
+	g.count, errs[0] = meter.Int64Gauge("idempotency.in_doubt", metric.WithDescription("Operations in doubt."))
+	g.oldestAge, errs[1] = meter.Int64Gauge("idempotency.in_doubt.oldest_age", metric.WithUnit("s"),
+		metric.WithDescription("The time since the oldest operation in doubt began."))
+	g.stale, errs[2] = meter.Int64Gauge("idempotency.in_doubt.stale", metric.WithDescription("1 if the latest count of doubts failed."))
+	if err := errors.Join(errs[:]...); err != nil {
+		otel.Handle(err)
+	}
+	return g
+}
+
+// record leaves the figures as they were after an error, so that an outage does not silence an alert.
+func (g doubtGauges) record(ctx context.Context, stats admin.Stats, err error) {
+	if g.stale.Record(ctx, oneIf(err != nil), g.attributes); err != nil {
+		otel.Handle(err)
+		return
+	}
+	g.count.Record(ctx, int64(stats.Count), g.attributes)
+	g.oldestAge.Record(ctx, int64(stats.OldestAge.Seconds()), g.attributes)
+}
