@@ -33,9 +33,9 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		case r.Context().Err() != nil:
 			return context.Cause(r.Context())
 		case t.remote != nil:
-			resp, err = t.serve(r, body)
+			resp, err = t.serve(r, body) //nolint:bodyclose // it is the caller's
 		default:
-			resp, err = t.send(r, body)
+			resp, err = t.send(r, body) //nolint:bodyclose // likewise
 		}
 		return err
 	})

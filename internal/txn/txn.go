@@ -76,7 +76,7 @@ func ToCommit(ctx context.Context, db Database, c store.Claim) *Slot {
 	return slot
 }
 
-// A Provider, embedded in a store, shows its Database to a request that makes no call to Acquire.
+// A Provider is embedded in a store, and shows its Database to a request that makes no call to Acquire.
 // The method is not exported, and so adds nothing to the store's API.
 type Provider struct{ db Database }
 

@@ -248,13 +248,13 @@ func (w *world) check() (finished, inDoubt int) {
 	for _, customer := range w.customers {
 		charges, shipments := w.partners.Of(customer)
 		effects := [3]int{len(charges), len(shipments), len(orders[customer])}
-		switch entry, book := w.inspect(customer); {
-		case entry.State == store.StateCompleted:
+		switch entry, book := w.inspect(customer); entry.State {
+		case store.StateCompleted:
 			if finished++; assert.Equal(t, [3]int{1, 1, 1}, effects, "the charges, shipments and orders of %s", customer) {
 				assert.Equal(t, charges[0]+" "+shipments[0], orders[customer][0])
 			}
 			continue
-		case entry.State == 0:
+		case 0:
 			assert.Zero(t, effects, "the checkout of %s never began", customer)
 		default:
 			inDoubt++
