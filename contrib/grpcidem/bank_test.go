@@ -92,7 +92,7 @@ func newBank(t *testing.T, cfg Config, work func(ctx context.Context, run int32)
 	for _, name := range []string{"Pay", "Refund", "Quote"} {
 		service.Methods = append(service.Methods, grpc.MethodDesc{
 			MethodName: name,
-			Handler: func(_ any, ctx context.Context, decode func(any) error, chain grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc-go's order
+			Handler: func(_ any, ctx context.Context, decode func(any) error, chain grpc.UnaryServerInterceptor) (any, error) {
 				b.attempts.Add(1)
 				req := message("PayRequest", "{}")
 				if err := decode(req); err != nil {

@@ -150,9 +150,10 @@ func TestTimeoutThenRetryPolicy(t *testing.T) {
 		}
 	}}}
 	b := newBank(t, cfg, func(ctx context.Context, run int32) error {
-		if run == 1 {
-			close(started)
+		if run > 1 {
+			return nil
 		}
+		close(started)
 		select {
 		case <-refused:
 		case <-ctx.Done():
