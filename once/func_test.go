@@ -1,0 +1,217 @@
+package once_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"math"
+	"math/big"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/teststore"
+	"github.com/idempotency/idempotency/once"
+)
+
+func TestHowAFunctionEnds(t *testing.T) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		cfg := once.Config{Store: b.Store(t)}
+		p := newPayer(t, cfg, nil)
+		assert.Equal(t, p.mustPay(t, "result"), p.mustPay(t, "result"))
+		p.ran(t, 1, 0)
+
+		p = newPayer(t, cfg, declines)
+		p.fails(t, "final", once.ErrFinal, errDeclined)
+		err := p.fails(t, "final", once.ErrFinal)
+		assert.EqualError(t, err, errDeclined.Error())
+		assert.NotErrorIs(t, err, idempotency.ErrOutcomeUnknown)
+		p.ran(t, 1, 0)
+
+		p = newPayer(t, cfg, script(doesNothing))
+		assert.NotErrorIs(t, p.fails(t, "nothing", errTimeout), idempotency.ErrOutcomeUnknown)
+		p.mustPay(t, "nothing")
+		p.ran(t, 2, 0)
+
+		p = newPayer(t, cfg, script(timesOut, doesNothing))
+		assert.EqualError(t, p.fails(t, "error", errTimeout, idempotency.ErrOutcomeUnknown), errTimeout.Error())
+		p.fails(t, "error", idempotency.ErrOutcomeUnknown) // DoNotStore does not undo the first run
+		p.mustPay(t, "error")
+		p.ran(t, 3, 2)
+	})
+}
+
+func TestResultIsAsAReplayHasIt(t *testing.T) {
+	type receipt struct {
+		Amount any
+		secret string
+	}
+	f := once.Define(newGuard(t, once.Config{}), "pay", func(context.Context, struct{}) (receipt, error) { return receipt{1, "x"}, nil })
+	for range 2 {
+		got, err := f.Do(t.Context(), "", "k", struct{}{})
+		require.NoError(t, err)
+		assert.Equal(t, receipt{Amount: 1.0}, got)
+	}
+}
+
+type cents struct{ n int }
+
+func testUnkept[T any](t *testing.T, result T) {
+	t.Helper()
+	runs := 0
+	f := once.Define(newGuard(t, once.Config{MaxResponseBytes: 100}), "pay", func(context.Context, int) (T, error) { runs++; return result, nil })
+	got, err := f.Do(t.Context(), "", "k", 1)
+	require.NoError(t, err)
+	assert.Equal(t, result, got)
+	_, err = f.Do(t.Context(), "", "k", 1)
+	assert.ErrorIs(t, err, idempotency.ErrUnreplayable)
+	assert.Equal(t, 1, runs)
+}
+
+func TestResultThatCannotBeKeptIsNeverARerun(t *testing.T) {
+	testUnkept(t, math.Inf(1))
+	testUnkept(t, strings.Repeat("x", 100))
+	testUnkept(t, cents{5})
+	testUnkept(t, struct{ Reader *strings.Reader }{strings.NewReader("x")})
+}
+
+func call[In any](t *testing.T, in In) error {
+	t.Helper()
+	ran := false
+	_, err := once.Define(newGuard(t, once.Config{}), "pay", func(context.Context, In) (int, error) { ran = true; return 0, nil }).Do(t.Context(), "", "k", in)
+	assert.Equal(t, err == nil, ran)
+	return err
+}
+
+func TestInputThatJSONCannotSeeIsRefused(t *testing.T) {
+	type embedded struct{ N int }
+	type hidden struct {
+		N int `json:"-"`
+	}
+	for _, err := range []error{
+		call(t, cents{}), call(t, &cents{1}), call(t, []cents{{1}}), call(t, map[string]cents{"a": {1}}), call[any](t, cents{1}),
+		call(t, struct{ Amount cents }{}), call(t, struct{ cents }{}), call(t, hidden{}), call(t, map[string]big.Int{"a": *big.NewInt(1)}),
+		call(t, errors.New("x")), call(t, func() {}), call(t, math.NaN()), call(t, "\xff"), call(t, map[string]int{"\xff": 1}),
+	} {
+		assert.ErrorIs(t, err, idempotency.ErrInvalidConfig)
+	}
+	assert.ErrorContains(t, call(t, struct{ Amount cents }{}), "once_test.cents has no field")
+	for _, err := range []error{
+		call(t, struct{}{}), call(t, time.Now()), call(t, *big.NewInt(1)), call(t, []byte{0xff}), call(t, (*cents)(nil)), call(t, struct{ embedded }{}),
+		call(t, &struct {
+			sync.Mutex
+			N int
+		}{}),
+	} {
+		assert.NoError(t, err)
+	}
+	assert.ErrorIs(t, call(t, strings.Repeat("x", 1<<20)), idempotency.ErrRequestTooLarge)
+}
+
+func TestSameInputSpeltAnotherWay(t *testing.T) {
+	f := once.Define(newGuard(t, once.Config{}), "pay", func(_ context.Context, in json.RawMessage) (int, error) { return len(in), nil })
+	first, err := f.Do(t.Context(), "", "k", json.RawMessage(`{"a":1,"b":"é"}`))
+	require.NoError(t, err)
+	again, err := f.Do(t.Context(), "", "k", json.RawMessage("{ \"b\": \"\\u00e9\",\r\n \"a\": 1 }"))
+	require.NoError(t, err)
+	assert.Equal(t, first, again)
+}
+
+func TestNamesAndKeys(t *testing.T) {
+	var log logBuffer
+	p := newPayer(t, once.Config{Logger: log.logger()}, nil)
+	p.fails(t, "", idempotency.ErrMissingKey)
+	for _, key := range []string{" ", "a\nb", strings.Repeat("x", 256)} {
+		p.fails(t, key, idempotency.ErrInvalidKey)
+	}
+	for _, name := range []string{"", "a\nb", "pay"} {
+		_, err := once.Define(p.guard, name, func(context.Context, int) (int, error) { panic("it ran") }).Do(t.Context(), "", "k", 1)
+		assert.ErrorIs(t, err, idempotency.ErrInvalidConfig)
+	}
+	assert.Equal(t, 3, strings.Count(log.String(), "once.Define has failed"))
+	p.ran(t, 0, 0)
+}
+
+func TestOperationsNeverCollide(t *testing.T) {
+	const text = "a\x01a\x01"
+	store, ids := idempotency.NewMemoryStore(), map[string]bool{}
+	note := func(ctx context.Context, _ int) (int, error) {
+		op, _ := idempotency.FromContext(ctx)
+		ids[op.ID] = true
+		return 0, nil
+	}
+	calls := 0
+	for i := range len(text) + 1 {
+		guard := newGuard(t, once.Config{Store: store, Namespace: text[:i]})
+		for _, name := range []string{"a", "aa"} {
+			f := once.Define(guard, name, note)
+			for _, key := range []string{"a", "aa"} {
+				_, err := f.Do(t.Context(), text[i:], key, 0)
+				require.NoError(t, err)
+				calls++
+			}
+		}
+	}
+	f := once.Define(newGuard(t, once.Config{Store: store}), "pay", note)
+	s := newSite(t, idempotency.Config{Store: store}, func(ctx context.Context) error {
+		op, _ := idempotency.FromContext(ctx)
+		ids[op.ID] = true
+		_, err := f.Do(ctx, op.Scope, op.Key, 0)
+		return err
+	})
+	assert.Equal(t, http.StatusOK, s.post("k", "").status)
+	assert.Len(t, ids, calls+2)
+}
+
+func TestNewNamesTheBadField(t *testing.T) {
+	for field, cfg := range map[string]once.Config{
+		"CacheDuration": {CacheDuration: 86400}, "DoubtDuration": {DoubtDuration: 30}, "LockTTL": {LockTTL: 30}, "WaitTimeout": {WaitTimeout: 2},
+		"StoreTimeout": {StoreTimeout: -1}, "DisconnectGrace": {DisconnectGrace: 5}, "OnAbandoned": {OnAbandoned: "retry"},
+		"OnInFlight": {OnInFlight: "queue"}, "MaxAttempts": {MaxAttempts: -1}, "Store": {Store: idempotency.NewRedisStore(nil)},
+	} {
+		_, err := once.New(cfg)
+		assert.ErrorIs(t, err, idempotency.ErrInvalidConfig)
+		assert.ErrorContains(t, err, "Config."+field+" ")
+	}
+}
+
+func TestCallersContext(t *testing.T) {
+	for grace, want := range map[time.Duration]time.Duration{0: time.Second, time.Minute: 61 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			var events []idempotency.Outcome
+			p := newPayer(t, once.Config{DisconnectGrace: grace, Observe: func(_ context.Context, e idempotency.Event) { events = append(events, e.Outcome) }},
+				func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Second, cancel)
+			start := time.Now()
+			for range 2 {
+				_, err := p.Do(ctx, "", "k", 1)
+				assert.ErrorIs(t, err, context.Canceled)
+			}
+			assert.Equal(t, want, time.Since(start))
+			assert.Equal(t, []idempotency.Outcome{idempotency.OutcomeAbandoned, idempotency.OutcomeRefused}, events)
+		})
+	}
+}
+
+func TestHowLongAnOperationIsKept(t *testing.T) {
+	const day = 24 * time.Hour
+	synctest.Test(t, func(t *testing.T) {
+		p := newPayer(t, once.Config{OnAbandoned: idempotency.AbandonedReject}, script(timesOut))
+		p.fails(t, "unfinished", errTimeout)
+		first := p.mustPay(t, "done")
+		time.Sleep(day)
+		assert.NotEqual(t, first, p.mustPay(t, "done"))
+		time.Sleep(29*day - time.Second)
+		p.fails(t, "unfinished", idempotency.ErrOutcomeUnknown)
+		time.Sleep(time.Second)
+		p.mustPay(t, "unfinished")
+	})
+}
