@@ -208,7 +208,6 @@ func (c *Config) resolve() error {
 	c.CacheStatuses = cmp.Or(c.CacheStatuses, allStatuses)
 
 	errs := []error{
-		checkStore(c.Store),
 		checkTokens("Header", c.Header),
 		checkTokens("Methods", c.Methods...),
 		checkTokens("OmitHeaders", c.OmitHeaders...),
@@ -240,16 +239,6 @@ func (c *Config) forEngine() engine.Config {
 		WaitTimeout: c.WaitTimeout, StoreTimeout: c.StoreTimeout, DisconnectGrace: cmp.Or(c.DisconnectGrace, time.Minute),
 		MaxResponseBytes: c.MaxResponseBytes, Lenient: true, NonBlocking: inMemory,
 	}
-}
-
-func checkStore(store Store) error {
-	if err := engine.CheckStore(store); err != nil {
-		return err
-	}
-	if own, ok := store.(interface{ flaw() string }); ok && own.flaw() != "" {
-		return refusal.BadField("Store", "%s", own.flaw())
-	}
-	return nil
 }
 
 func checkTokens(field string, names ...string) error {

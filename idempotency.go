@@ -18,7 +18,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -115,7 +114,7 @@ func (rt *route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var refused *Error
 	x.key, refused = readKey(cfg, r, x.body)
 	switch {
-	case refused == nil && outer.encloses(x):
+	case refused == nil && encloses(outer, x):
 		x.passWithin(outer)
 	case refused == nil && x.key.Text == "" && cfg.IgnoreEmptyKey:
 		x.keyless = true
@@ -213,8 +212,7 @@ func (x *exchange) runUnrecorded() *Error {
 	defer x.Close()
 	defer spool.RemoveUploads(&x.request, x.r)
 	x.route.next.ServeHTTP(x.w, x.handlersRequest()) // no commit can fail, so nothing is held back
-	x.End(engine.Ending{Answer: engine.Success})
-	return nil
+	return x.End(engine.Ending{Answer: engine.Success})
 }
 
 func (x *exchange) handlersRequest() *http.Request {
@@ -296,32 +294,6 @@ func (x *exchange) end(result capture.Result) *Error {
 	return errCancelled
 }
 
-// circumstances are what a captured response does not show.
-type circumstances struct {
-	cancelled bool // the handler's context has ended, so it may have stopped half-way
-	bypassed  bool // its response, if it had one, went to a framework instead
-	inTx      bool
-}
-
-// endingOf says what kind of answer a response is, and whether it is whole enough to keep.
-func endingOf(result capture.Result, c circumstances, wanted StatusClass) (_ engine.Ending, keep bool) {
-	answer := engine.Failure
-	switch status := result.Status; {
-	case result.Silent && c.cancelled, c.bypassed && c.inTx:
-		return engine.Ending{Answer: engine.NoAnswer}, false
-	case c.bypassed:
-		return engine.Ending{Answer: engine.Failure}, false
-	case status < http.StatusBadRequest:
-		answer = engine.Success
-	case status < http.StatusInternalServerError && !slices.Contains(invitesRetry, status):
-		answer = engine.Decline
-	}
-	return engine.Ending{Answer: answer, Unwanted: !wanted.has(result.Status), Retracted: result.LateError || c.cancelled},
-		result.Whole && !c.cancelled
-}
-
-var invitesRetry = []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests}
-
 // answer sends a refusal, if there is one.
 func (x *exchange) answer(refused *Error) {
 	if refused == nil {
@@ -360,11 +332,9 @@ func (x *exchange) Streaming()       { x.EndGrace() }
 func (x *exchange) MustHold() bool   { return x.SealTx() }
 func (x *exchange) Hijacked() error  { return x.CommitNow() }
 
-// The rest is for a request that meets a route from within a protected handler.
-
 type exchangeKey struct{}
 
-// Value implements context.Context.
+// Value implements context.Context. Through it, a route within the handler finds this exchange.
 func (x *exchange) Value(key any) any {
 	if key == (exchangeKey{}) {
 		return x
@@ -372,52 +342,24 @@ func (x *exchange) Value(key any) any {
 	return x.Run.Value(key)
 }
 
-// isRequest reports whether r looks like the request that x began with, and not like a sub-request of it.
-func (x *exchange) isRequest(r *http.Request) bool {
-	return r.Method == x.r.Method && r.RequestURI == x.r.RequestURI && r.Header.Get(x.route.m.cfg.Header) == x.keyLine
-}
-
-// encloses reports whether a request from within x's handler belongs to x's operation. x may be nil.
-// Another Middleware may find another key in the same request, and any may find none in a body that has been read.
-func (x *exchange) encloses(inner *exchange) bool {
-	switch sameMiddleware := x != nil && inner.route.m == x.route.m; {
-	case x == nil || x.Over():
-		return false
-	case x.keyless || !x.Recorded() && !sameMiddleware: // it protects nothing, so any other route may
-		return sameMiddleware && inner.key.Text == "" && x.isRequest(inner.r)
-	default:
-		return inner.key.Text == x.key.Text && x.key.Text != "" || x.isRequest(inner.r) && (!sameMiddleware || inner.key.Text == "")
-	}
-}
-
 // passWithin hands on a request that needs no operation of its own: it is exempt, or outer has made one.
 func (x *exchange) passWithin(outer *exchange) {
-	r := x.r
-	var refused *Error
-	switch {
-	case !outer.encloses(x):
-		if !outer.isRequest(r) || outer.Recorded() { // a sub-request must not act on the operation that sent it
-			r = r.WithContext(context.WithValue(engine.Outside(r.Context()), exchangeKey{}, nil))
-			defer spool.RemoveUploads(r, x.r)
+	m, r := x.route.m, x.r
+	if encloses(outer, x) {
+		switch refused := checkNesting(outer, x); {
+		case refused == nil:
+		case m.cfg.DryRun != nil && x.isDryRun():
+			m.engine.LogRefusal(r.Context(), outer.event.ID, refused)
+		default:
+			if isSameRequest(outer, r) { // a handler that sends sub-requests may have acted already
+				outer.misnested.Store(true)
+			}
+			x.answer(refused)
+			return
 		}
-	case !outer.Recorded():
-	case outer.route.m != x.route.m || outer.route.onInFlight != x.route.onInFlight:
-		refused = errNested
-	case x.body != nil:
-		if scope, _ := readScope(&x.route.m.cfg, r, x.body); strings.HasPrefix(scope, userScope) && scope != outer.scope {
-			refused = errBeforeAuth
-		}
-	}
-	switch m := x.route.m; {
-	case refused == nil:
-	case m.cfg.DryRun != nil && x.isDryRun():
-		m.engine.LogRefusal(r.Context(), outer.event.ID, refused)
-	default:
-		if outer.isRequest(r) { // a handler that sends sub-requests may have acted already
-			outer.misnested.Store(true)
-		}
-		x.answer(refused)
-		return
+	} else if outer.Recorded() || !isSameRequest(outer, r) { // a sub-request must not act on the operation that sent it
+		r = r.WithContext(context.WithValue(engine.Outside(r.Context()), exchangeKey{}, nil))
+		defer spool.RemoveUploads(r, x.r)
 	}
 	x.withBody(r, func(r *http.Request) { x.route.next.ServeHTTP(x.w, r) })
 }

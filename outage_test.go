@@ -235,3 +235,22 @@ func TestRedisHookThatPanicsFailsOnlyThatRequest(t *testing.T) {
 	s.retry("k").isFirst(t, http.StatusCreated)
 	s.ran(2, 0)
 }
+
+func TestRequestThatIsCancelledInTheParsersQueue(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	h, body := protect(t, idempotency.Config{}).Handler(http.HandlerFunc(charge)), "["+strings.Repeat("1,", 600_000)+"1]"
+	var left atomic.Bool
+	eventually(t, func() bool {
+		var wg sync.WaitGroup
+		for range 8 {
+			wg.Go(func() {
+				if r, _ := call(h, until(ctx), content("application/json", body)); r.status == http.StatusServiceUnavailable {
+					left.Store(assert.Contains(t, r.problem().Detail, "cancelled"))
+				}
+			})
+		}
+		wg.Wait()
+		return left.Load()
+	})
+}

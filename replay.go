@@ -13,6 +13,32 @@ import (
 	"github.com/idempotency/idempotency/internal/wire"
 )
 
+// circumstances are what a captured response does not show.
+type circumstances struct {
+	cancelled bool // the handler's context has ended, so it may have stopped half-way
+	bypassed  bool // its response, if it had one, went to a framework instead
+	inTx      bool
+}
+
+// endingOf says what kind of answer a response is, and whether it is whole enough to keep.
+func endingOf(result capture.Result, c circumstances, wanted StatusClass) (_ engine.Ending, keep bool) {
+	answer := engine.Failure
+	switch status := result.Status; {
+	case result.Silent && c.cancelled, c.bypassed && c.inTx:
+		return engine.Ending{Answer: engine.NoAnswer}, false
+	case c.bypassed:
+		return engine.Ending{Answer: engine.Failure}, false
+	case status < http.StatusBadRequest:
+		answer = engine.Success
+	case status < http.StatusInternalServerError && !slices.Contains(invitesRetry, status):
+		answer = engine.Decline
+	}
+	return engine.Ending{Answer: answer, Unwanted: !wanted.has(result.Status), Retracted: result.LateError || c.cancelled},
+		result.Whole && !c.cancelled
+}
+
+var invitesRetry = []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests}
+
 // neverStored are the headers that belong to one client, one moment or one connection.
 var neverStored = []string{
 	"Set-Cookie", "Set-Cookie2", "Date", "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authentication-Info",

@@ -130,3 +130,35 @@ func clientIP(cfg *Config, r *http.Request) string {
 func isGuestWithCredential(cfg *Config, r *http.Request, scope string) bool {
 	return cfg.Scope == ScopeUser && strings.HasPrefix(scope, ipScope) && r.Header["Authorization"] != nil
 }
+
+// encloses reports whether a request from within outer's handler belongs to outer's operation. outer may be nil.
+func encloses(outer, inner *exchange) bool {
+	if outer == nil || outer.Over() {
+		return false
+	}
+	sameMiddleware, hasKey := inner.route.m == outer.route.m, inner.key.Text != ""
+	if outer.keyless || !outer.Recorded() && !sameMiddleware { // outer protects nothing, so any other route may
+		return sameMiddleware && !hasKey && isSameRequest(outer, inner.r)
+	}
+	// Another Middleware may find another key in the same request, and any may find none in a body that has been read.
+	return hasKey && inner.key.Text == outer.key.Text || isSameRequest(outer, inner.r) && (!sameMiddleware || !hasKey)
+}
+
+// isSameRequest reports whether r looks like the request that outer began with, and not like a sub-request of it.
+func isSameRequest(outer *exchange, r *http.Request) bool {
+	return r.Method == outer.r.Method && r.RequestURI == outer.r.RequestURI && r.Header.Get(outer.route.m.cfg.Header) == outer.keyLine
+}
+
+// checkNesting refuses a route whose settings, or whose user, outer's operation would ignore.
+func checkNesting(outer, inner *exchange) *Error {
+	switch {
+	case !outer.Recorded():
+	case outer.route.m != inner.route.m || outer.route.onInFlight != inner.route.onInFlight:
+		return errNested
+	case inner.body != nil:
+		if scope, _ := readScope(&inner.route.m.cfg, inner.r, inner.body); strings.HasPrefix(scope, userScope) && scope != outer.scope {
+			return errBeforeAuth
+		}
+	}
+	return nil
+}

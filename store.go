@@ -1,6 +1,9 @@
 package idempotency
 
-import "github.com/idempotency/idempotency/store"
+import (
+	"github.com/idempotency/idempotency/internal/engine"
+	"github.com/idempotency/idempotency/store"
+)
 
 // A Store is where locks and records live: a [MemoryStore], a [RedisStore], the store of package sqlstore
 // or pgxstore, or your own. It does atomic bookkeeping on opaque bytes, with one entry for each operation:
@@ -38,3 +41,6 @@ const (
 	StateAbandoned = store.StateAbandoned // a run began and left no outcome
 	StateCompleted = store.StateCompleted // there is a response
 )
+
+// selfCheck lets New report a mistake in the making of one of this package's stores.
+type selfCheck = engine.SelfCheck

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/engine"
 	"github.com/idempotency/idempotency/internal/expiring"
 	"github.com/idempotency/idempotency/store"
 )
@@ -19,6 +20,7 @@ import (
 // When it is full it refuses new operations and goes on replaying old ones, since evicting
 // a record would let its operation run again. It needs no closing.
 type MemoryStore struct {
+	selfCheck
 	table    *expiring.Table[memoryEntry]
 	maxBytes int64
 }
@@ -34,21 +36,14 @@ func WithMaxBytes(n int64) MemoryOption {
 
 // NewMemoryStore returns an empty store.
 func NewMemoryStore(opts ...MemoryOption) *MemoryStore {
-	s := &MemoryStore{table: expiring.New[memoryEntry](), maxBytes: 512 << 20}
+	s := &MemoryStore{selfCheck: engine.Made(""), table: expiring.New[memoryEntry](), maxBytes: 512 << 20}
 	for _, opt := range opts {
 		opt(s)
 	}
-	return s
-}
-
-func (s *MemoryStore) flaw() string {
-	switch {
-	case s.table == nil:
-		return "was not made by NewMemoryStore"
-	case s.maxBytes <= 0:
-		return fmt.Sprintf("has WithMaxBytes(%d); the limit must be positive", s.maxBytes)
+	if s.maxBytes <= 0 {
+		s.selfCheck = engine.Made(fmt.Sprintf("has WithMaxBytes(%d); the limit must be positive", s.maxBytes))
 	}
-	return ""
+	return s
 }
 
 type memoryEntry struct {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/idempotency/idempotency/internal/engine"
 	"github.com/idempotency/idempotency/internal/record"
 	"github.com/idempotency/idempotency/internal/rediskv"
 	"github.com/idempotency/idempotency/store"
@@ -21,6 +22,7 @@ import (
 // Redis must not evict keys; see [RedisStore.Check]. A failover can lose the latest records, and their
 // operations can then run again without Recovered, unless the store was made [WithReplicas].
 type RedisStore struct {
+	selfCheck
 	kv       *rediskv.Store
 	prefix   string
 	replicas int
@@ -45,31 +47,26 @@ func WithReplicas(n int) RedisOption {
 
 // NewRedisStore returns a store on client, whose default options will do. Closing client is up to the caller.
 func NewRedisStore(client redis.UniversalClient, opts ...RedisOption) *RedisStore {
-	s := &RedisStore{prefix: "idempotency:"}
+	s := &RedisStore{selfCheck: engine.Made(""), prefix: "idempotency:"}
 	for _, opt := range opts {
 		opt(s)
 	}
-	if client != nil && !reflect.ValueOf(client).IsZero() {
-		s.kv = rediskv.New(client, s.prefix, s.replicas)
+	if client == nil || reflect.ValueOf(client).IsZero() {
+		s.selfCheck = engine.Made("has no Redis client; pass one to NewRedisStore")
+		return s
+	}
+	s.kv = rediskv.New(client, s.prefix, s.replicas)
+	if err := s.kv.CheckOptions(); err != nil {
+		s.selfCheck = engine.Made("cannot work: " + err.Error())
 	}
 	return s
-}
-
-func (s *RedisStore) flaw() string {
-	if s.kv == nil {
-		return "has no Redis client; pass one to NewRedisStore"
-	}
-	if err := s.kv.Flaw(); err != nil {
-		return "cannot work: " + err.Error()
-	}
-	return ""
 }
 
 // Check reports settings under which Redis drops records silently while it runs: a maxmemory-policy that evicts,
 // on any node of a Cluster, or a client that is a Ring or a MultiDBClient. It also reports a master with fewer
 // replicas than [WithReplicas] asks for. Call it at start-up. It does not need the CONFIG command, and does not judge persistence.
 func (s *RedisStore) Check(ctx context.Context) error {
-	if err := checkStore(s); err != nil {
+	if err := engine.CheckStore(s); err != nil {
 		return err
 	}
 	if err := s.kv.Check(ctx); err != nil {

@@ -91,7 +91,9 @@ func newPayer(t *testing.T, cfg once.Config, work func(context.Context) error) *
 	return p
 }
 
-func (p *payer) pay(t *testing.T, key string) (string, error) { return p.Do(t.Context(), "user:1", key, 100) }
+func (p *payer) pay(t *testing.T, key string) (string, error) {
+	return p.Do(t.Context(), "user:1", key, 100)
+}
 
 func (p *payer) mustPay(t *testing.T, key string) string {
 	t.Helper()

@@ -68,10 +68,11 @@ func (c *Config) resolve() error {
 	for _, d := range []*time.Duration{&c.CacheDuration, &c.DoubtDuration, &c.LockTTL} {
 		*d = (min(*d, forever) + time.Millisecond - 1).Truncate(time.Millisecond)
 	}
-	if 0 < c.DoubtDuration && c.DoubtDuration < c.CacheDuration {
+	err := errors.Join(errs...)
+	if err == nil && 0 < c.DoubtDuration && c.DoubtDuration < c.CacheDuration {
 		c.log().Warn("idempotency: Config.DoubtDuration is below CacheDuration, so a late retry of a crashed run will not know of the crash")
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 func (c *Config) duration(field string, d *time.Duration, byDefault time.Duration) error {
@@ -101,25 +102,29 @@ func (c *Config) keepUnfinished(resumable bool) time.Duration {
 func (c *Config) log() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) }
 
 // A SelfCheck, embedded in a store whose constructor returns no error, has CheckStore report one for it.
+// It adds nothing to the store's API. The zero value is that of a store that no constructor has made.
 type SelfCheck struct {
-	Made    bool   // by its constructor
-	Problem string // completes "Config.Store …"
+	made    bool
+	problem string
 }
 
-func (c SelfCheck) selfCheck() SelfCheck { return c }
+// Made returns the SelfCheck of a new store. problem is empty, or completes "Config.Store …".
+func Made(problem string) SelfCheck { return SelfCheck{true, problem} }
+
+func (c SelfCheck) result() SelfCheck { return c }
 
 // CheckStore checks a Config.Store.
 func CheckStore(s store.Store) error {
 	if s == nil || isNilPointer(reflect.ValueOf(s)) {
 		return refusal.BadField("Store", "is a nil %T", s)
 	}
-	own, ok := s.(interface{ selfCheck() SelfCheck })
+	own, ok := s.(interface{ result() SelfCheck })
 	switch {
 	case !ok:
-	case !own.selfCheck().Made:
+	case !own.result().made:
 		return refusal.BadField("Store", "is a %T that was not made by its constructor", s)
-	case own.selfCheck().Problem != "":
-		return refusal.BadField("Store", "%s", own.selfCheck().Problem)
+	case own.result().problem != "":
+		return refusal.BadField("Store", "%s", own.result().problem)
 	}
 	return nil
 }

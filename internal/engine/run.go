@@ -48,7 +48,11 @@ func (r *Run) start(ctx context.Context, label notes.Label, recovered bool, earl
 	r.steps.load(earlier)
 	r.grace.Init(ctx, l.e.cfg.DisconnectGrace)
 	r.Context = &r.grace
-	l.lease.Hold(&l.e.leases, r.op.ID, l.base.LockTTL, r)
+	long := time.Second // a nearer timer would wake a thread for each request
+	if period := l.e.cfg.DisconnectGrace; period > 0 {
+		long = min(long, max(period/50, time.Millisecond))
+	}
+	l.lease.Hold(&l.e.leases, r.op.ID, l.base.LockTTL, long, r)
 }
 
 func (r *Run) startUnrecorded(ctx context.Context) {

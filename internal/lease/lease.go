@@ -6,16 +6,12 @@ import (
 	"time"
 )
 
-const (
-	// A run that lasts longer than this is slow.
-	slowAfter = 10 * time.Millisecond
-	// Renewals overlap, so that one that hangs does not use up the lease.
-	maxOverlap = 3
-)
+// Renewals overlap, so that one that hangs does not use up the lease.
+const maxOverlap = 3
 
 // A Holder is the run behind a lock.
 type Holder interface {
-	// TookLong is called once, a few milliseconds into a run that has not ended by then.
+	// TookLong is called once, if the run lasts for the time given to Hold.
 	TookLong()
 	// Renew extends the lease, and reports whether to go on doing so.
 	Renew() bool
@@ -47,27 +43,28 @@ func (k *Keeper) add(id string, n int) {
 
 // A Lease is renewed three times in its span, from Hold until Drop.
 type Lease struct {
-	mu       sync.Mutex // guards all, and is never held while the Holder works
-	keeper   *Keeper    // nil unless it is held
-	id       string
-	holder   Holder
-	interval time.Duration
-	timer    *time.Timer
-	slow     bool
-	renewing int
-	end      time.Time // on this process's clock, and never later than on the store's
+	mu        sync.Mutex // guards all, and is never held while the Holder works
+	keeper    *Keeper    // nil unless it is held
+	id        string
+	holder    Holder
+	interval  time.Duration
+	timer     *time.Timer
+	untilLong time.Duration // 0 once TookLong has been called
+	renewing  int
+	end       time.Time // on this process's clock, and never later than on the store's
 }
 
 // Interval is the time between the renewals of a lease.
 func Interval(ttl time.Duration) time.Duration { return max(ttl/3, time.Millisecond) }
 
 // Hold starts the renewals.
-func (l *Lease) Hold(k *Keeper, id string, ttl time.Duration, holder Holder) {
+func (l *Lease) Hold(k *Keeper, id string, ttl, long time.Duration, holder Holder) {
 	k.add(id, 1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.keeper, l.id, l.holder, l.interval = k, id, holder, Interval(ttl)
-	l.timer = time.AfterFunc(min(slowAfter, l.interval/4), l.tick)
+	l.untilLong = min(long, l.interval/4)
+	l.timer = time.AfterFunc(l.untilLong, l.tick)
 }
 
 // Drop stops them. A renewal that is under way may still arrive.
@@ -103,10 +100,10 @@ func (l *Lease) tick() {
 	if l.keeper == nil {
 		return
 	}
-	l.timer.Reset(l.interval)
+	l.timer.Reset(l.interval - l.untilLong)
 	switch {
-	case !l.slow:
-		l.slow = true
+	case l.untilLong > 0:
+		l.untilLong = 0
 		go l.holder.TookLong()
 	case l.renewing < maxOverlap:
 		l.renewing++

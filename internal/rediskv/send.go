@@ -59,7 +59,7 @@ type sender struct {
 	single   *redis.Client        // rdb, if it is for one server or Sentinel
 	cluster  *redis.ClusterClient // rdb, if it is for a Cluster
 	replicas int
-	flaw     error
+	invalid  error
 
 	quick   batcher
 	waiting sync.Map // from a master's address to the *batcher of the calls that wait for its replicas
@@ -70,9 +70,9 @@ func newSender(rdb redis.UniversalClient, replicas int) *sender {
 	s.single, _ = rdb.(*redis.Client)
 	s.cluster, _ = rdb.(*redis.ClusterClient)
 	if replicas < 0 {
-		s.flaw = fmt.Errorf("WithReplicas(%d): the number cannot be negative", replicas)
+		s.invalid = fmt.Errorf("WithReplicas(%d): the number cannot be negative", replicas)
 	} else if replicas > 0 && s.single == nil && s.cluster == nil {
-		s.flaw = fmt.Errorf("WithReplicas needs a *redis.Client or a *redis.ClusterClient, and not a %T", rdb)
+		s.invalid = fmt.Errorf("WithReplicas needs a *redis.Client or a *redis.ClusterClient, and not a %T", rdb)
 	}
 	return s
 }
@@ -80,8 +80,8 @@ func newSender(rdb redis.UniversalClient, replicas int) *sender {
 func (s *sender) send(ctx context.Context, c call) *redis.Cmd {
 	expireWith(ctx, c.args)
 	switch wait := c.durable && s.replicas > 0; {
-	case s.flaw != nil:
-		return failed(s.flaw)
+	case s.invalid != nil:
+		return failed(s.invalid)
 	case wait && s.cluster != nil:
 		return s.sendToMaster(ctx, c)
 	case wait:

@@ -27,8 +27,8 @@ func New(rdb redis.UniversalClient, prefix string, replicas int) *Store {
 	return &Store{newSender(rdb, replicas), keyspace(prefix)}
 }
 
-// Flaw says what is wrong with the arguments of New, if anything.
-func (s *Store) Flaw() error { return s.via.flaw }
+// CheckOptions says what is wrong with the arguments of New, if anything.
+func (s *Store) CheckOptions() error { return s.via.invalid }
 
 // Check reports a setting that loses keys silently, or under which nothing can run.
 func (s *Store) Check(ctx context.Context) error { return check(ctx, s.via.rdb, s.via.replicas) }
