@@ -104,7 +104,7 @@ func TestKeylessRequestEndsWithItsClient(t *testing.T) {
 		g := newGate(t)
 		s := serve(t, idempotency.Config{Store: b.store(t), IgnoreEmptyKey: true}, g.before(charge))
 		ctx, hangUp := context.WithCancel(t.Context())
-		s.start("", until(ctx), content("text/plain", ""))
+		s.start("", until(ctx), func(r *http.Request) { r.Body, r.ContentLength = nil, 0 }) // net/http misses a hang-up behind an unread body
 		handlers := receive(t, g.entered)
 		hangUp()
 		receive(t, handlers.Done())

@@ -64,7 +64,7 @@ func goldenPay(t *testing.T, s idempotency.Store, encrypted, failing bool) (gold
 		reserved, _ := step(ctx, "reserve", nil)
 		_, final := step(ctx, "coupon", declines)
 		_, _ = step(ctx, "undone", doesNothing)
-		mailed, _ := step(ctx, "mail", timesOut, once.Lookup(func(context.Context, string) (string, bool, error) { return "found", !failing, nil }, time.Hour))
+		mailed, _ := step(ctx, "mail", timesOut, once.Lookup(func(context.Context, string) (string, bool, error) { return "found", !failing, nil }, time.Second))
 		number, _ := invoice.Do(ctx, "", "k", 1)
 		charged, err := step(ctx, "charge", timesOut, once.Repeatable())
 		return reserved + ", " + final.Error() + ", " + mailed + ", " + number + ", " + charged, err

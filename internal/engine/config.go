@@ -122,7 +122,7 @@ func CheckStore(s store.Store) error {
 	switch {
 	case !ok:
 	case !own.result().made:
-		return refusal.BadField("Store", "is a %T that was not made by its constructor", s)
+		return refusal.BadField("Store", "is a %T that was not made by NewMemoryStore or NewRedisStore", s)
 	case own.result().problem != "":
 		return refusal.BadField("Store", "%s", own.result().problem)
 	}

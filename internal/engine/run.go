@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/idempotency/idempotency/internal/deadline"
 	"github.com/idempotency/idempotency/internal/grace"
