@@ -18,6 +18,8 @@ import (
 	"github.com/idempotency/idempotency/client"
 	"github.com/idempotency/idempotency/internal/test/release"
 	"github.com/idempotency/idempotency/internal/test/teststore"
+	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/sqlstore"
 	"github.com/idempotency/idempotency/store"
 )
 
@@ -49,8 +51,10 @@ type troubled struct {
 func (s troubled) Unfinished(ctx context.Context, resumable bool) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
 		for e, err := range s.MemoryStore.Unfinished(ctx, resumable) {
-			if !yield(e, err) || !yield(e, err) {
-				return
+			for range 2 {
+				if !yield(e, err) {
+					return
+				}
 			}
 		}
 	}
@@ -105,6 +109,24 @@ func TestDamageHidesNothingAndAnOutageIsAnError(t *testing.T) {
 		assert.Error(t, last)
 	}
 	assert.ErrorIs(t, last, errCut)
+}
+
+func TestOpenTransactionIsNotInDoubt(t *testing.T) {
+	teststore.On(t, []string{"sqlite", "postgres"}, func(t *testing.T, b teststore.Backend) {
+		s := newShop(t, Config{Store: b.Store(t)})
+		guard, err := once.New(once.Config{Store: b.Store(t), LockTTL: 200 * time.Millisecond, StoreTimeout: callTimeout, Logger: quiet})
+		require.NoError(t, err)
+		_, err = once.Define(guard, "long", func(ctx context.Context, _ int) (int, error) {
+			_, err := sqlstore.Tx(ctx)
+			require.NoError(t, err)
+			time.Sleep(400 * time.Millisecond) // the transaction outlasts the lease
+			op, _ := idempotency.FromContext(ctx)
+			assert.Empty(t, s.list())
+			assert.Equal(t, StateRunning, s.inspect(op.ID).State)
+			return 0, nil
+		}).Do(t.Context(), "", "k", 0)
+		assert.NoError(t, err)
+	})
 }
 
 func TestFind(t *testing.T) {
