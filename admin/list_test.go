@@ -114,7 +114,7 @@ func TestDamageHidesNothingAndAnOutageIsAnError(t *testing.T) {
 func TestOpenTransactionIsNotInDoubt(t *testing.T) {
 	teststore.On(t, []string{"sqlite", "postgres"}, func(t *testing.T, b teststore.Backend) {
 		s := newShop(t, Config{Store: b.Store(t)})
-		guard, err := once.New(once.Config{Store: b.Store(t), LockTTL: 200 * time.Millisecond, StoreTimeout: callTimeout, Logger: quiet})
+		guard, err := once.New(once.Config{Store: s.cfg.Store, LockTTL: 200 * time.Millisecond, StoreTimeout: callTimeout, Logger: quiet})
 		require.NoError(t, err)
 		_, err = once.Define(guard, "long", func(ctx context.Context, _ int) (int, error) {
 			_, err := sqlstore.Tx(ctx)
