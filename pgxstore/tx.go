@@ -47,7 +47,7 @@ func (t *userTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Comm
 }
 
 func (t *userTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return t.runner().Query(ctx, sql, args...) //nolint:sqlclosecheck // the caller's to close
+	return t.runner().Query(ctx, sql, args...)
 }
 
 func (t *userTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {

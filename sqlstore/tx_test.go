@@ -1,6 +1,7 @@
 package sqlstore_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -27,7 +28,9 @@ func TestSuccessCommitsWhateverCacheStatusesSays(t *testing.T) {
 			first, err := begin(ctx)
 			assert.NoError(t, err)
 			cancel()
-			payThen(func(_ http.ResponseWriter, _ *http.Request, tx transaction) { assert.True(t, first == tx) })(w, r)
+			payThen(func(_ http.ResponseWriter, _ *http.Request, tx transaction) {
+				assert.Same(t, cmp.Or[any](first.pgx, first.sql), cmp.Or[any](tx.pgx, tx.sql))
+			})(w, r)
 		})
 		s.paidOnce("k", post(s.url, "k"))
 		assert.Empty(t, s.logged())

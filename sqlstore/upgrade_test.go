@@ -49,6 +49,9 @@ func TestBesideTheFirstRelease(t *testing.T) {
 		r = crashed("steps")
 		if source.IsPostgres() { // the mark counts although this is never committed
 			r.write(r.slot, "own")
+			books.exec(endLeases)
+			assert.Equal(t, http.StatusConflict, old.Pay(t, "steps", release.Succeed).Status, "the transaction stands in for the lease")
+			require.NoError(t, s.Renew(t.Context(), r.claim))
 		}
 		r.mark("a")
 		r.slot.Rollback(t.Context())

@@ -69,6 +69,7 @@ func (db database) Begin(ctx context.Context, p txn.Purpose) (txn.Transaction, e
 func (db database) renew(ctx context.Context, tx *transaction) error {
 	a := args{Claim: tx.Claim}
 	a.LockTTL = max(a.LockTTL, time.Second)
+	defer db.t.open.noteWrite(tx.Claim)
 	err := applied(db.t.write(ctx, db.t.tx.extend, a))
 	if err == nil && tx.Kind == txn.WithNote {
 		err = applied(db.t.write(ctx, db.t.tx.fence, a))
@@ -85,18 +86,24 @@ func (db database) try(ctx context.Context, tx *transaction) (err error) {
 	}
 	defer t.endTurn()
 	a := args{Claim: tx.Claim, step: tx.step}
-	begun, rows, err := t.Pool.Begin(ctx, tx.script.first.with(&a))
-	if err != nil {
-		return err
-	}
-	tx.tx = begun
-	t.open.add(tx)
+	tx.tx = nil // after an earlier try
 	ready := false
 	defer func() {
 		if !ready {
 			tx.close(ctx)
 		}
 	}()
+	if !t.isSQLite() { // from before its snapshot, it must hear of writes to the row
+		tx.rowChanged.Store(false)
+		t.open.add(tx)
+	}
+	var rows []Row
+	if tx.tx, rows, err = t.Pool.Begin(ctx, tx.script.first.with(&a)); err != nil {
+		return err
+	}
+	if t.isSQLite() { // only now does it have the writer
+		t.open.add(tx)
+	}
 
 	switch {
 	case len(rows) == 0:
@@ -106,7 +113,7 @@ func (db database) try(ctx context.Context, tx *transaction) (err error) {
 	case tx.leavesRowUnlocked():
 		err = db.checkLease(ctx, tx, rows[0], &a)
 	case tx.Kind == txn.WithNote:
-		_, err = begun.Query(ctx, tx.script.first.then.with(&a))
+		_, err = tx.tx.Query(ctx, tx.script.first.then.with(&a))
 	case state(rows[0].text(2)) != committed:
 		err = store.ErrLockLost
 	default:

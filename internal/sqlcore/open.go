@@ -27,7 +27,9 @@ func (o *openTransactions) remove(tx *transaction) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	id := tx.Claim.ID
-	if o.byID[id] = slices.DeleteFunc(o.byID[id], func(other *transaction) bool { return other == tx }); len(o.byID[id]) == 0 {
+	if rest := slices.DeleteFunc(o.byID[id], func(other *transaction) bool { return other == tx }); len(rest) > 0 {
+		o.byID[id] = rest
+	} else {
 		delete(o.byID, id)
 	}
 }

@@ -43,7 +43,9 @@ func (tx *transaction) args(c store.Claim) args {
 
 func (tx *transaction) close(ctx context.Context) {
 	defer tx.t.open.remove(tx)
-	tx.tx.Close(ctx)
+	if tx.tx != nil {
+		tx.tx.Close(ctx)
+	}
 }
 
 // end runs ending and closes the transaction. It returns by ctx's deadline even if a goroutine of the user's has the connection.
