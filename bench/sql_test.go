@@ -149,10 +149,31 @@ func pgxStore(b *testing.B, source testdb.Source) idempotency.Store {
 	return orPanic(pgxstore.New(b.Context(), source.Pool(b, connections), pgxstore.Config{}))
 }
 
+// byHand is the least that any protection costs: one bare statement to claim and one to complete, with no middleware.
+func byHand(b *testing.B, inTransaction bool) contender {
+	const complete = `UPDATE idempotency_records SET state = 'completed', response = $2, expires_at = $3 WHERE id = $1`
+	db := shop(b).Open(b)
+	orPanic(sqlstore.New(b.Context(), db, sqlstore.Config{}))
+	return requests(b, "by hand", idempotency.Config{}, func(ctx context.Context) error {
+		id, now := rand.Text(), time.Now().UnixMilli()
+		orPanic(db.ExecContext(ctx, `INSERT INTO idempotency_records VALUES ($1, 'locked', $2, $2, $3, $3) ON CONFLICT DO NOTHING`, id, []byte(id), now))
+		tx := orPanic(db.BeginTx(ctx, nil))
+		orPanic(tx.ExecContext(ctx, insertOrder, "mug", 990))
+		if inTransaction {
+			orPanic(tx.ExecContext(ctx, complete, id, response, now+1))
+			return tx.Commit()
+		}
+		err := tx.Commit()
+		orPanic(db.ExecContext(ctx, complete, id, response, now+1))
+		return err
+	})
+}
+
 // BenchmarkSQLOnTx has one INSERT on Tx.
 func BenchmarkSQLOnTx(b *testing.B) {
 	takeTurns(b,
 		requests(b, "unprotected", idempotency.Config{}, inOwnTransaction(shop(b).Open(b))),
+		byHand(b, true),
 		requests(b, "sqlstore", idempotency.Config{Store: sqlStore(b, shop(b))}, onSQLTx),
 		requests(b, "sqlstore+Cipher", idempotency.Config{Store: sqlStore(b, shop(b)), Cipher: orPanic(keyring.New([]byte(rand.Text() + "-bench")))}, onSQLTx),
 		requests(b, "pgxstore", idempotency.Config{Store: pgxStore(b, shop(b))}, onPgxTx),
@@ -164,6 +185,7 @@ func BenchmarkSQLOwnTransaction(b *testing.B) {
 	db, pool := shop(b).Open(b), shop(b).Pool(b, connections)
 	takeTurns(b,
 		requests(b, "unprotected", idempotency.Config{}, inOwnTransaction(shop(b).Open(b))),
+		byHand(b, false),
 		requests(b, "sqlstore", idempotency.Config{Store: orPanic(sqlstore.New(b.Context(), db, sqlstore.Config{}))}, inOwnTransaction(db)),
 		requests(b, "pgxstore", idempotency.Config{Store: orPanic(pgxstore.New(b.Context(), pool, pgxstore.Config{}))}, func(ctx context.Context) error {
 			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {

@@ -106,7 +106,7 @@ func (s *shop) payments(key string) (ids []string) {
 // paidOnce checks that r names the key's only row, and is what a retry gets.
 func (s *shop) paidOnce(key string, r reply) {
 	s.t.Helper()
-	require.Equal(s.t, http.StatusCreated, r.status, r.body)
+	require.Equal(s.t, http.StatusCreated, r.status, "%s\n%s", r.body, s.logged())
 	assert.Equal(s.t, []string{r.body}, s.payments(key))
 	again := post(s.url, key)
 	assert.True(s.t, again.replayed)

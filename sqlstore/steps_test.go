@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/txn"
 	"github.com/idempotency/idempotency/once"
 	"github.com/idempotency/idempotency/sqlstore"
@@ -83,6 +85,24 @@ func TestResponseCommittedBesideTheRow(t *testing.T) {
 		assert.Equal(t, store.StateCompleted, r.rival())
 		assert.Equal(t, "response", string(r.inspect().Response))
 		assert.Equal(t, []string{"op"}, unfinished(t, r.store, false))
+	})
+}
+
+func TestRenewalDoesNotFailTheCommitThatItMeets(t *testing.T) {
+	eachPostgres(t, func(t *testing.T, source backend) {
+		proxy := faultproxy.New(t, source.Addr())
+		books := newShop(t, source.Serializable().Via(proxy.Addr()).Open(t), idempotency.Config{}, pay)
+		r := startRun(t, newStore(t, books.db), newClaim("op", 1))
+		r.write(r.slot, "own")
+		var renewed atomic.Bool
+		proxy.Set(func([]byte) faultproxy.Fault {
+			if !renewed.Swap(true) {
+				assert.NoError(t, r.store.Renew(t.Context(), r.claim))
+			}
+			return faultproxy.Pass
+		})
+		assert.NoError(t, r.complete())
+		assert.Len(t, books.payments("op"), 1)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/idempotency/idempotency/internal/txn"
 	"github.com/idempotency/idempotency/store"
 )
 
@@ -71,9 +72,13 @@ func (o *openTransactions) noteFence(c store.Claim) {
 	}
 }
 
-// dismissSteps is called before the claim gives up its lock.
-func (o *openTransactions) dismissSteps(c store.Claim) {
+// noteEnd is called before the claim gives up its lock.
+func (o *openTransactions) noteEnd(c store.Claim) {
 	for _, tx := range o.of(c) {
-		tx.dismissed.Store(true)
+		tx.runEnded.Store(true)
 	}
+}
+
+func (o *openTransactions) isCommitting(c store.Claim) bool {
+	return slices.ContainsFunc(o.of(c), func(tx *transaction) bool { return tx.Kind == txn.WithRecord && tx.runEnded.Load() })
 }

@@ -1,5 +1,7 @@
 package sqlcore
 
+import "github.com/idempotency/idempotency/internal/sqldb"
+
 // In all SQL, r is a row of idempotency_records, n of idempotency_notes, and c of idempotency_commits.
 const (
 	isLock   = `r.state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps')`
@@ -16,8 +18,9 @@ const (
 
 // recordQueries are those of a plain Store. A write returns a row if it applies.
 type recordQueries struct {
-	// These insert a lock, and return a NULL state, or else read the row. SQLite has no such statement.
+	// These insert a lock, and return a NULL state. If there is a row, they read it on PostgreSQL, and return nothing on SQLite.
 	claim, claimResumable query
+	peek                  query // reads only the record
 
 	read            query
 	probe           query // returns a row while a transaction is open for the operation; on SQLite it waits for that instead
@@ -46,6 +49,13 @@ func (b builder) recordQueries() (q recordQueries) {
 	}
 	q.claim, q.claimResumable = claim(""), claim(b.ifNotes(`, second AS (`+markResumable+`)`))
 
+	if b.dialect == sqldb.SQLite {
+		q.claim = b.query(newLock + `NOTHING RETURNING NULL`)
+		if q.claimResumable = q.claim; b.notes {
+			q.claimResumable.then = b.chain(newLock+`NOTHING`, markResumable).then
+		}
+	}
+
 	lock := newLock + `UPDATE SET state = @state, owner = @owner, fingerprint = @fingerprint, response = NULL, lease_ends_at = excluded.lease_ends_at,
 		expires_at = excluded.expires_at` + b.ifNotes(`, notebook_owner = @owner, listed = NULL,
 		notebook = CASE WHEN @keepsNotes THEN r.notebook ELSE @notebook END,
@@ -56,7 +66,8 @@ func (b builder) recordQueries() (q recordQueries) {
 		OR @state = 'completed' AND r.owner = @owner AND r.state = 'committed'`
 	revision := ` RETURNING state` + b.ifNotes(`, revision`)
 
-	q.read = b.query(`SELECT ` + recordColumns + ` FROM idempotency_records r WHERE id = @id`)
+	q.peek = b.query(`SELECT ` + recordColumns + ` FROM idempotency_records r WHERE id = @id`)
+	q.read = q.peek
 	q.lock, q.end = b.query(lock+` RETURNING state`), b.query(end+revision)
 	q.finish = b.query(b.plainEnding(`true`) + ownLock + revision)
 	q.finishResumable = q.finish

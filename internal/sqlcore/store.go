@@ -61,16 +61,22 @@ func (s *Store) Acquire(ctx context.Context, c store.Claim) (store.Record, error
 	return found, err
 }
 
-// claim settles a first request, a replay or an early duplicate in one statement. Otherwise it returns no state.
+// claim settles a first request, a replay or an early duplicate, on PostgreSQL in one statement. Otherwise it returns no state.
 func (s *Store) claim(ctx context.Context, c store.Claim) (store.Record, error) {
 	t, q := s.table, s.table.records.claim
-	if t.isSQLite() { // a replay must not wait for the writer
-		return store.Record{}, nil
-	}
 	if c.Resumable {
 		q = t.records.claimResumable
 	}
-	rows, err := t.write(ctx, q, args{Claim: c, notebook: randomID()})
+	var rows []Row
+	var err error
+	if t.isSQLite() { // a replay must not wait for the writer
+		if _, rows, err = t.load(ctx, t.records.peek, c.ID); err == nil && len(rows) == 0 {
+			err = t.mayWrite(ctx)
+		}
+	}
+	if err == nil && len(rows) == 0 {
+		rows, err = t.write(ctx, q, args{Claim: c, notebook: randomID()})
+	}
 	switch {
 	case sqldb.State(err) == sqldb.ReadOnly: // it can still replay
 		return store.Record{}, nil
@@ -138,6 +144,9 @@ func (s *Store) Renew(ctx context.Context, c store.Claim) error {
 	}
 	t.open.noteWrite(c)
 	defer t.open.noteWrite(c)
+	if t.open.isCommitting(c) {
+		return nil // above READ COMMITTED, a write to the row would now fail that commit
+	}
 	return applied(t.write(ctx, t.records.renew, args{Claim: c}))
 }
 
@@ -151,18 +160,18 @@ func (s *Store) Complete(ctx context.Context, c store.Claim, response []byte) er
 	}
 	if slot := txn.ToCommit(ctx, database{s.table}, c); slot != nil {
 		return slot.Commit(func(tx txn.Transaction) error {
-			s.table.open.dismissSteps(c)
+			s.table.open.noteEnd(c)
 			return tx.(*transaction).commitRecord(ctx, c, response)
 		})
 	}
-	s.table.open.dismissSteps(c)
+	s.table.open.noteEnd(c)
 	return s.table.complete(ctx, c, response)
 }
 
 // Release implements [store.Store].
 func (s *Store) Release(ctx context.Context, c store.Claim) error {
 	t := s.table
-	t.open.dismissSteps(c)
+	t.open.noteEnd(c)
 	rows, err := t.write(ctx, t.records.unlock, args{Claim: c})
 	if err == nil && len(rows) == 0 {
 		_, err = t.write(ctx, t.records.giveUp, args{Claim: c})
@@ -173,7 +182,7 @@ func (s *Store) Release(ctx context.Context, c store.Claim) error {
 
 // Abandon implements [store.Store].
 func (s *Store) Abandon(ctx context.Context, c store.Claim) error {
-	s.table.open.dismissSteps(c)
+	s.table.open.noteEnd(c)
 	c.Retain = store.RetainNotes
 	_, err := s.table.write(ctx, s.table.records.end, args{Claim: c, state: abandoned})
 	return err

@@ -30,7 +30,7 @@ type transaction struct {
 	hasSnapshot bool // it cannot change a row that others have changed since it began
 
 	// The run's other calls set these, through openTransactions.
-	rowChanged, fenced, dismissed atomic.Bool
+	rowChanged, fenced, runEnded atomic.Bool
 }
 
 func (tx *transaction) leavesRowUnlocked() bool {
@@ -129,7 +129,7 @@ func (tx *transaction) commitNote(ctx context.Context, c store.Claim, note store
 	t, a := tx.t, tx.args(c)
 	a.note = note
 	return tx.commit(ctx, a, func() error {
-		if tx.dismissed.Load() {
+		if tx.runEnded.Load() {
 			return store.ErrLockLost
 		}
 		if !t.isSQLite() {
