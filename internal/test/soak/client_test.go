@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptrace"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,22 +24,30 @@ type operation struct {
 	size           int
 	pause          time.Duration
 	panics, hangUp bool
-	copies         int // sent at once
+	copies         int   // sent at once
+	flow           *flow // nil for a plain request
+	neverBack      bool  // it is sent once
 
 	mu        sync.Mutex
 	responses []response
 	unknown   bool
 	problems  []string
+	putOff    bool // a copy has given up for now on an unfinished flow
+
+	// These say how it ended, if no response did.
+	listed bool
+	lost   string
 }
 
 type response struct {
 	body, run string
 	replayed  bool
+	receipt   *receipt // of a flow that was not declined
 }
 
 var padding = strings.Repeat("x", 1<<20+1) // enough to need a temporary file
 
-func newOperation(n int, random *rand.Rand) *operation {
+func newOperation(n int, random *rand.Rand, faultOneIn int) *operation {
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	op := &operation{
 		key: fmt.Sprint("op-", n), route: []string{rerun, rerun, wait, reject}[random.IntN(4)], size: 1 + random.IntN(500),
@@ -45,6 +55,12 @@ func newOperation(n int, random *rand.Rand) *operation {
 	}
 	if oneIn(4) {
 		op.copies = 3
+	}
+	if oneIn(4) {
+		op.flow = newFlow(op.key, random, faultOneIn)
+		op.route, op.panics = op.flow.route(), false
+		op.neverBack = oneIn(10) || oneIn(3) && slices.ContainsFunc(op.flow.Steps, func(s step) bool { return s.Fault != "" })
+		return op
 	}
 	if oneIn(200) {
 		op.size = len(padding)
@@ -72,37 +88,69 @@ func (c *clients) perform(ctx context.Context, op *operation, random *rand.Rand)
 		trace := &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { time.AfterFunc(after, hangUp) }}
 		c.send(httptrace.WithClientTrace(ctx, trace), op, random.IntN(3))
 		hangUp()
+	} else if op.neverBack {
+		c.send(ctx, op, random.IntN(3))
+	}
+	if op.neverBack {
+		return
 	}
 	var copies sync.WaitGroup
 	for range op.copies {
 		first := random.IntN(3)
-		copies.Go(func() { c.retry(ctx, op, first) })
+		copies.Go(func() { c.retry(ctx, op, first, 2) })
 	}
 	copies.Wait()
-	c.retry(ctx, op, random.IntN(3))
+	c.retry(ctx, op, random.IntN(3), 1)
 }
 
-func (c *clients) retry(ctx context.Context, op *operation, server int) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+// patience bounds each wait. Only a failing test uses it up.
+const patience = time.Minute
+
+// retry sends until the answer is final. It puts a flow off once it has heard so often that it is unfinished.
+func (c *clients) retry(ctx context.Context, op *operation, server, often int) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for pause := 5 * time.Millisecond; !c.send(ctx, op, server); pause = min(2*pause, lease/4) {
-		if server = (server + 1) % 3; ctx.Err() != nil {
-			op.mu.Lock()
-			defer op.mu.Unlock()
-			op.problems = append(op.problems, "no final answer")
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, lease/4) {
+		heard := c.send(ctx, op, server)
+		if heard == final {
 			return
 		}
+		if often -= count(heard == unfinished); often == 0 || ctx.Err() != nil {
+			op.mu.Lock()
+			defer op.mu.Unlock()
+			if op.putOff = true; often != 0 {
+				op.problems = append(op.problems, "no final answer")
+			}
+			return
+		}
+		server = (server + 1) % 3
 		time.Sleep(pause)
 	}
 }
 
-// send reports whether the answer is final.
-func (c *clients) send(ctx context.Context, op *operation, server int) bool {
+// A reply is what a client makes of one exchange.
+type reply int
+
+const (
+	tryAgain reply = iota
+	unfinished
+	final
+)
+
+func (op *operation) body() io.Reader {
+	if op.flow == nil {
+		return strings.NewReader(padding[:op.size])
+	}
+	text, _ := json.Marshal(op.flow)
+	return bytes.NewReader(text)
+}
+
+func (c *clients) send(ctx context.Context, op *operation, server int) reply {
 	addr := c.fleet.servers[server].addr.Load()
 	if addr == nil {
-		return false
+		return tryAgain
 	}
-	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+*addr+op.route, strings.NewReader(padding[:op.size]))
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+*addr+op.route, op.body())
 	req.Host = "shop.test"
 	req.Header.Set("Idempotency-Key", op.key)
 	req.Header.Set("Soak-Pause", op.pause.String())
@@ -112,27 +160,35 @@ func (c *clients) send(ctx context.Context, op *operation, server int) bool {
 	c.requests.Add(1)
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return false
+		return tryAgain
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	if err != nil {
-		return false
+		return tryAgain
 	}
 	var problem struct{ Code string }
 	_ = json.Unmarshal(body, &problem) // a success has no code
+	replayed := resp.Header.Get("Idempotency-Replayed") != ""
+	var r receipt
 
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	switch {
 	case problem.Code == idempotency.ErrInProgress.Code, problem.Code == idempotency.ErrStoreUnavailable.Code:
-		return false
-	case resp.StatusCode == http.StatusCreated:
-		op.responses = append(op.responses, response{string(body), resp.Header.Get("Soak-Run"), resp.Header.Get("Idempotency-Replayed") != ""})
+		return tryAgain
+	case op.flow == nil && resp.StatusCode == http.StatusCreated:
+		op.responses = append(op.responses, response{string(body), resp.Header.Get("Soak-Run"), replayed, nil})
+	case op.flow != nil && resp.StatusCode == http.StatusCreated && json.Unmarshal(body, &r) == nil:
+		op.responses = append(op.responses, response{fmt.Sprint(r.Effects), r.Run, replayed, &r})
+	case op.flow != nil && resp.StatusCode == http.StatusPaymentRequired:
+		op.responses = append(op.responses, response{body: "declined", replayed: replayed})
+	case op.flow != nil && problem.Code == idempotency.ErrOutcomeUnknown.Code && !replayed:
+		return unfinished
 	case problem.Code == idempotency.ErrOutcomeUnknown.Code && op.route == reject:
 		op.unknown = true
 	default:
 		op.problems = append(op.problems, fmt.Sprintf("%s: %s", resp.Status, body))
 	}
-	return true
+	return final
 }

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,7 +26,10 @@ import (
 	"github.com/idempotency/idempotency"
 )
 
-const lease = 400 * time.Millisecond
+const (
+	lease      = 400 * time.Millisecond
+	clockSlack = 5 * time.Millisecond
+)
 
 // The routes.
 const (
@@ -41,23 +45,39 @@ type run struct {
 	Arrived, Ran time.Time
 }
 
-func ledgerKey(key string) string { return "ledger:" + key }
-
 // unsavedKey is the set of runs whose response went out while Observe said that it was not stored.
 const unsavedKey = "unsaved"
 
 type visit struct {
-	arrived time.Time
-	run     string
+	arrived  time.Time
+	run      string
+	replayed bool
 }
 
 type visitKey struct{}
 
+// visitOf returns an empty visit in a function that Run has resumed.
+func visitOf(ctx context.Context) *visit {
+	if v, ok := ctx.Value(visitKey{}).(*visit); ok {
+		return v
+	}
+	return new(visit)
+}
+
+// observe is called before net/http sends the response.
+func observe(ctx context.Context, l ledger, e idempotency.Event) {
+	v := visitOf(ctx)
+	v.replayed = e.Outcome == idempotency.OutcomeReplayed
+	if v.run != "" && (e.Outcome == idempotency.OutcomeUnsaved || e.Outcome == idempotency.OutcomeLockLost) {
+		l.SAdd(context.WithoutCancel(ctx), unsavedKey, v.run)
+	}
+}
+
 // pay charges, unless it is told that an earlier run may have: then it looks that charge up, as the docs ask.
-func pay(ledger *redis.Client, w http.ResponseWriter, r *http.Request) {
+func pay(ledger ledger, w http.ResponseWriter, r *http.Request) {
 	ctx := context.WithoutCancel(r.Context())
 	op, _ := idempotency.FromContext(ctx)
-	v := ctx.Value(visitKey{}).(*visit)
+	v := visitOf(ctx)
 	size, err := io.Copy(io.Discard, r.Body)
 	this := run{rand.Text(), op.Recovered, v.arrived, time.Now()}
 	line, _ := json.Marshal(this)
@@ -90,7 +110,7 @@ func (r run) overtakenBy(other run) bool { return other.Recovered && r.Arrived.B
 
 // withinLeaseOf reports that r ran before the lease of other can have ended.
 func (r run) withinLeaseOf(other run) bool {
-	return r.Ran.Sub(other.Arrived) < lease-5*time.Millisecond
+	return r.Ran.Sub(other.Arrived) < lease-clockSlack
 }
 
 // leftovers are what a server still has after it has shut down.
@@ -120,21 +140,19 @@ func serve(args []string) error {
 	goroutines, heapBefore := goleak.IgnoreCurrent(), heap()
 
 	rdb := redis.NewClient(&redis.Options{Addr: storeAddr})
-	ledger := redis.NewClient(&redis.Options{Addr: ledgerAddr, MaxRetries: -1, ReadTimeout: time.Minute, WriteTimeout: time.Minute, DialTimeout: time.Minute})
+	ledger := openLedger(ledgerAddr)
 	config := idempotency.Config{
 		Store: idempotency.NewRedisStore(rdb), Scope: idempotency.ScopeGlobal, LockTTL: lease, StoreTimeout: time.Second,
-		Logger: slog.New(slog.DiscardHandler),
-		Observe: func(r *http.Request, e idempotency.Event) { // before net/http sends the response
-			if e.Outcome == idempotency.OutcomeUnsaved || e.Outcome == idempotency.OutcomeLockLost {
-				ledger.SAdd(context.Background(), unsavedKey, r.Context().Value(visitKey{}).(*visit).run)
-			}
-		},
+		Logger:  slog.New(slog.DiscardHandler),
+		Observe: func(r *http.Request, e idempotency.Event) { observe(r.Context(), ledger, e) },
 	}
 	lenient, err := idempotency.New(config)
+	lenientShop, lenientShopErr := newShop(ledger, config)
 	config.OnAbandoned = idempotency.AbandonedReject
 	strict, strictErr := idempotency.New(config)
+	strictShop, strictShopErr := newShop(ledger, config)
 	listener, listenErr := net.Listen("tcp", "127.0.0.1:0")
-	if err := errors.Join(err, strictErr, listenErr); err != nil {
+	if err := errors.Join(err, strictErr, lenientShopErr, strictShopErr, listenErr); err != nil {
 		return err
 	}
 
@@ -142,6 +160,15 @@ func serve(args []string) error {
 	mux.Handle(rerun, lenient.Handler(handler))
 	mux.Handle(wait, lenient.WaitHandler(handler))
 	mux.Handle(reject, strict.Handler(handler))
+	mux.Handle("/steps/lenient", lenient.Handler(http.HandlerFunc(lenientShop.steps)))
+	mux.Handle("/steps/strict", strict.Handler(http.HandlerFunc(strictShop.steps)))
+	mux.HandleFunc("/call/lenient", lenientShop.call)
+	mux.HandleFunc("/call/strict", strictShop.call)
+	shops := []*shop{lenientShop, strictShop}
+	var resuming sync.WaitGroup
+	for _, s := range shops {
+		resuming.Go(func() { _ = s.guard.Run(interrupted) }) // if it stops early, functions stay unfinished
+	}
 	server := &http.Server{ErrorLog: log.New(os.Stderr, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), visitKey{}, &visit{arrived: time.Now()})))
 	})}
@@ -151,7 +178,13 @@ func serve(args []string) error {
 	<-interrupted.Done()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	if err := errors.Join(server.Shutdown(ctx), lenient.Shutdown(ctx), strict.Shutdown(ctx), rdb.Close(), ledger.Close()); err != nil {
+	err = server.Shutdown(ctx)
+	resuming.Wait()
+	for _, s := range shops {
+		s.onItsWay.Wait()
+		err = errors.Join(err, s.guard.Shutdown(ctx))
+	}
+	if err := errors.Join(err, lenient.Shutdown(ctx), strict.Shutdown(ctx), rdb.Close(), ledger.Close()); err != nil {
 		return err
 	}
 	left := leftovers{Files: openFiles(tempDir)}
