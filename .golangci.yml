@@ -19,6 +19,7 @@ linters:
             - $gostd
             - github.com/idempotency/idempotency/internal/
             - github.com/idempotency/idempotency/store$
+            - github.com/idempotency/idempotency/keyring
             - github.com/redis/go-redis/v9
             - github.com/bsm/redislock
         redis-plumbing:
@@ -57,7 +58,7 @@ linters:
             - github.com/jackc/pgx/v5
         stores:
           list-mode: strict
-          files: ["**/storetest/*.go", "**/crashtest/*.go", "!$test"]
+          files: ["**/once/*.go", "**/storetest/*.go", "**/crashtest/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/idempotency/idempotency$
@@ -65,7 +66,7 @@ linters:
             - github.com/idempotency/idempotency/store$
         no-redis:
           list-mode: strict
-          files: ["**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/admin/*.go", "**/internal/*/*.go", "!$test",
+          files: ["**/store/*.go", "**/webhook/*.go", "**/client/*.go", "**/keyring/*.go", "**/admin/*.go", "**/internal/*/*.go", "!$test",
             "!**/internal/rediskv/*.go", "!**/internal/pgxdb/*.go", "!**/internal/test/**/*.go"]
           allow:
             - $gostd
@@ -76,6 +77,11 @@ linters:
           deny:
             - pkg: github.com/idempotency/idempotency/internal/rediskv
               desc: it would bring in Redis
+        no-http:
+          files: ["**/internal/engine/*.go", "**/internal/notes/*.go", "**/internal/record/*.go", "**/store/*.go", "!$test"]
+          deny:
+            - pkg: net/http
+              desc: the engine knows nothing of HTTP
         tests-and-examples:
           list-mode: strict
           files: ["$test", "**/examples/**/*.go", "**/internal/test/**/*.go", "!**/bench/**", "!**/compat/**",

@@ -29,7 +29,7 @@ lint:
 	@set -e; for module in $(MODULES); do echo "lint $$module"; \
 		(cd $$module && go vet ./... && go mod tidy -diff && $(GOLANGCI_LINT) run ./...); done
 	@set -e; for target in windows/amd64 darwin/arm64 linux/386; do echo "build for $$target"; \
-		GOOS=$${target%/*} GOARCH=$${target#*/} go build . ./client ./pgxstore ./sqlstore ./storetest ./webhook; done
+		GOOS=$${target%/*} GOARCH=$${target#*/} go build . ./admin ./crashtest ./once ./client ./pgxstore ./sqlstore ./storetest ./webhook; done
 
 # A replace directive does not reach importers, so each adapter must require a commit of the root module that exists.
 pin:

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 )
 
 func TestNewNamesTheBadField(t *testing.T) {
@@ -66,9 +67,9 @@ func TestChoicesLoadFromText(t *testing.T) {
 }
 
 func TestExtremeDurations(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		const longest = time.Duration(1<<63 - 1)
-		s := serve(t, idempotency.Config{Store: b.store(t), CacheDuration: longest, LockTTL: longest, StoreTimeout: longest}, charge)
+		s := serve(t, idempotency.Config{Store: b.Store(t), CacheDuration: longest, LockTTL: longest, StoreTimeout: longest}, charge)
 		first := s.post("k").isFirst(t, http.StatusCreated)
 		s.post("k").replays(t, first)
 	})

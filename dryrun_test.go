@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 )
 
 func isDry(r *http.Request) bool { return r.Header.Get("X-Enforce") == "" }
@@ -26,8 +27,8 @@ func showBody(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestDryRunNeitherRefusesNorReplays(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := serve(t, idempotency.Config{Store: b.store(t), DryRun: isDry, MaxRequestBytes: 100}, showBody)
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := serve(t, idempotency.Config{Store: b.Store(t), DryRun: isDry, MaxRequestBytes: 100}, showBody)
 		first := s.post("k", content("text/plain", "a")).isFirst(t, http.StatusOK)
 		assert.Equal(t, "a <nil> true", first.body)
 		s.await(idempotency.OutcomeStored)
@@ -51,11 +52,11 @@ func TestDryRunNeitherRefusesNorReplays(t *testing.T) {
 }
 
 func TestDryRunChangesNoRecord(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		g := newGate(t)
-		s := serve(t, idempotency.Config{Store: b.store(t), DryRun: isDry, OnInFlight: idempotency.InFlightWait, WaitTimeout: 2 * patience},
+		s := serve(t, idempotency.Config{Store: b.Store(t), DryRun: isDry, OnInFlight: idempotency.InFlightWait, WaitTimeout: 2 * patience},
 			firstThen(g.before(panics), showOperation))
-		reject := serve(t, idempotency.Config{Store: b.store(t), DryRun: isDry, OnAbandoned: idempotency.AbandonedReject}, declines)
+		reject := serve(t, idempotency.Config{Store: b.Store(t), DryRun: isDry, OnAbandoned: idempotency.AbandonedReject}, declines)
 		first := s.start("k")
 		receive(t, g.entered)
 		s.post("k").isFirst(t, http.StatusOK)
@@ -100,9 +101,9 @@ func TestRouteWithinAKeylessRequestStillProtects(t *testing.T) {
 }
 
 func TestKeylessRequestEndsWithItsClient(t *testing.T) {
-	on(t, []string{"memory", "sqlite"}, func(t *testing.T, b backend) {
+	teststore.On(t, []string{"memory", "sqlite"}, func(t *testing.T, b teststore.Backend) {
 		g := newGate(t)
-		s := serve(t, idempotency.Config{Store: b.store(t), IgnoreEmptyKey: true}, g.before(charge))
+		s := serve(t, idempotency.Config{Store: b.Store(t), IgnoreEmptyKey: true}, g.before(charge))
 		ctx, hangUp := context.WithCancel(t.Context())
 		s.start("", until(ctx), func(r *http.Request) { r.Body, r.ContentLength = nil, 0 }) // net/http misses a hang-up behind an unread body
 		handlers := receive(t, g.entered)

@@ -16,12 +16,13 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 )
 
 func TestF01BurstOverTwoServers(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		slow := func(w http.ResponseWriter, r *http.Request) { time.Sleep(20 * time.Millisecond); charge(w, r) }
-		servers := []*server{serve(t, idempotency.Config{Store: b.store(t)}, slow), serve(t, idempotency.Config{Store: b.store(t)}, slow)}
+		servers := []*server{serve(t, idempotency.Config{Store: b.Store(t)}, slow), serve(t, idempotency.Config{Store: b.Store(t)}, slow)}
 		replies := make([]reply, 200)
 		var wg sync.WaitGroup
 		for i := range replies {
@@ -51,12 +52,12 @@ func TestF02HandlerOutlastsTheLease(t *testing.T) {
 	t.Parallel()
 	// All at once, since this is mostly waiting.
 	var wg sync.WaitGroup
-	for _, name := range allStores {
+	for _, name := range teststore.All {
 		wg.Go(func() {
 			t.Run(name, func(t *testing.T) {
-				b, g := newBackend(t, name), newGate(t)
-				owner := serve(t, idempotency.Config{Store: b.store(t), LockTTL: lockTTL}, g.before(charge))
-				other := serve(t, idempotency.Config{Store: b.store(t), LockTTL: lockTTL}, charge)
+				b, g := teststore.New(t, name), newGate(t)
+				owner := serve(t, idempotency.Config{Store: b.Store(t), LockTTL: lockTTL}, g.before(charge))
+				other := serve(t, idempotency.Config{Store: b.Store(t), LockTTL: lockTTL}, charge)
 				first := owner.start("k")
 				ctx := receive(t, g.entered)
 				for start := time.Now(); time.Since(start) < 3*lockTTL; time.Sleep(50 * time.Millisecond) {
@@ -74,8 +75,8 @@ func TestF02HandlerOutlastsTheLease(t *testing.T) {
 }
 
 func TestF03ClientHangsUp(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s, g, outer := newServer(t, idempotency.Config{Store: b.store(t)}), newGate(t), make(chan context.Context, 1024)
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s, g, outer := newServer(t, idempotency.Config{Store: b.Store(t)}), newGate(t), make(chan context.Context, 1024)
 		protected := s.mw.Handler(s.counting(g.before(func(w http.ResponseWriter, r *http.Request) {
 			if assert.NoError(t, r.Context().Err()) {
 				charge(w, r)
@@ -102,14 +103,14 @@ func TestF03ClientHangsUp(t *testing.T) {
 }
 
 func TestF04HandlerPanics(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		for key, crash := range map[string]http.HandlerFunc{
 			"panic":       panics,
 			"goexit":      func(http.ResponseWriter, *http.Request) { runtime.Goexit() },
 			"after-write": func(w http.ResponseWriter, r *http.Request) { charge(w, r); panic(http.ErrAbortHandler) },
 		} {
-			rerun := serve(t, idempotency.Config{Store: b.store(t)}, firstThen(crash, charge))
-			reject := serve(t, idempotency.Config{Store: b.store(t), OnAbandoned: idempotency.AbandonedReject}, charge)
+			rerun := serve(t, idempotency.Config{Store: b.Store(t)}, firstThen(crash, charge))
+			reject := serve(t, idempotency.Config{Store: b.Store(t), OnAbandoned: idempotency.AbandonedReject}, charge)
 			require.Error(t, rerun.post(key).err, "the panic must travel on")
 			rerun.await(idempotency.OutcomeAbandoned)
 
@@ -123,11 +124,11 @@ func TestF04HandlerPanics(t *testing.T) {
 }
 
 func TestF05ProcessIsKilled(t *testing.T) {
-	on(t, sharedStores, func(t *testing.T, b backend) {
-		rerun := serve(t, idempotency.Config{Store: b.store(t)}, charge)
-		reject := serve(t, idempotency.Config{Store: b.store(t), OnAbandoned: idempotency.AbandonedReject}, charge)
+	teststore.On(t, teststore.Shared, func(t *testing.T, b teststore.Backend) {
+		rerun := serve(t, idempotency.Config{Store: b.Store(t)}, charge)
+		reject := serve(t, idempotency.Config{Store: b.Store(t), OnAbandoned: idempotency.AbandonedReject}, charge)
 		for key, lockTTL := range map[string]time.Duration{"long": time.Hour, "short": 200 * time.Millisecond} {
-			doomed, child := b.startChild(t, lockTTL)
+			doomed, child := startChild(t, b, lockTTL)
 			first := doomed.start(key)
 			require.Equal(t, "running", child.Line(t))
 			child.Kill()
@@ -144,9 +145,9 @@ func TestF05ProcessIsKilled(t *testing.T) {
 }
 
 func TestF06StoreIsDownOrSilent(t *testing.T) {
-	on(t, sharedStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.Shared, func(t *testing.T, b teststore.Backend) {
 		for key, fault := range map[string]faultproxy.Fault{"down": faultproxy.DropRequest, "silent": faultproxy.Swallow} {
-			store, breakIt := b.breakable(t, fault)
+			store, breakIt := b.Breakable(t, fault)
 			s := serve(t, idempotency.Config{Store: store, StoreTimeout: 300 * time.Millisecond}, charge)
 			restore := breakIt()
 			refused := s.post(key).isRefusal(t, idempotency.ErrStoreUnavailable)
@@ -164,11 +165,11 @@ func TestF06StoreIsDownOrSilent(t *testing.T) {
 }
 
 func TestF07StoreIsDownAtTheSave(t *testing.T) {
-	on(t, sharedStores, func(t *testing.T, b backend) {
-		store, breakIt := b.breakable(t, faultproxy.DropRequest)
+	teststore.On(t, teststore.Shared, func(t *testing.T, b teststore.Backend) {
+		store, breakIt := b.Breakable(t, faultproxy.DropRequest)
 		g := newGate(t)
 		s := serve(t, idempotency.Config{Store: store, StoreTimeout: time.Second}, g.before(charge))
-		other := serve(t, idempotency.Config{Store: b.store(t)}, charge)
+		other := serve(t, idempotency.Config{Store: b.Store(t)}, charge)
 		pending := make(chan reply, 1)
 		go func() { pending <- s.retry("k") }()
 		receive(t, g.entered)
@@ -188,10 +189,10 @@ func TestF07StoreIsDownAtTheSave(t *testing.T) {
 
 // Each round trip of a first request loses its reply in turn.
 func TestF08ReplyIsLost(t *testing.T) {
-	on(t, remoteStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.Remote, func(t *testing.T, b teststore.Backend) {
 		for trip, key := range []string{"1st", "2nd", "3rd"} {
-			via, proxy := b.proxied(t)
-			s := serve(t, idempotency.Config{Store: via.store(t)}, charge)
+			via, proxy := b.Proxied(t)
+			s := serve(t, idempotency.Config{Store: via.Store(t)}, charge)
 			s.post("warm-up "+key).isFirst(t, http.StatusCreated)
 			var sent atomic.Int32
 			proxy.Set(func([]byte) faultproxy.Fault {
@@ -201,7 +202,7 @@ func TestF08ReplyIsLost(t *testing.T) {
 				return faultproxy.Pass
 			})
 			first := s.post(key)
-			if b.db.IsPostgres() && first.status == http.StatusServiceUnavailable {
+			if b.DB.IsPostgres() && first.status == http.StatusServiceUnavailable {
 				first = s.retry(key) // its driver does not resend
 			}
 			first.isFirst(t, http.StatusCreated)
@@ -213,13 +214,13 @@ func TestF08ReplyIsLost(t *testing.T) {
 }
 
 func TestF08ClaimArrivesButIsNeverAnswered(t *testing.T) {
-	on(t, remoteStores, func(t *testing.T, b backend) {
-		via, proxy := b.proxied(t)
-		s := serve(t, idempotency.Config{Store: via.store(t), StoreTimeout: 500 * time.Millisecond, LockTTL: time.Hour}, charge)
+	teststore.On(t, teststore.Remote, func(t *testing.T, b teststore.Backend) {
+		via, proxy := b.Proxied(t)
+		s := serve(t, idempotency.Config{Store: via.Store(t), StoreTimeout: 500 * time.Millisecond, LockTTL: time.Hour}, charge)
 		s.retry("warm-up").isFirst(t, http.StatusCreated)
 		require.NoError(t, s.mw.Shutdown(t.Context()))
 		claim := s.mw.ID("ip:127.0.0.1", "k")
-		if b.db.IsPostgres() {
+		if b.DB.IsPostgres() {
 			claim = "locked"
 		}
 		rule, hit := faultproxy.Once(faultproxy.MuteReply, claim)
@@ -234,13 +235,13 @@ func TestF08ClaimArrivesButIsNeverAnswered(t *testing.T) {
 }
 
 func TestF09StalledOwnerFinishesLate(t *testing.T) {
-	on(t, sharedStores, func(t *testing.T, b backend) {
-		s := serve(t, idempotency.Config{Store: b.store(t)}, charge)
-		stalled, child := b.startChild(t, time.Second)
+	teststore.On(t, teststore.Shared, func(t *testing.T, b teststore.Backend) {
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, charge)
+		stalled, child := startChild(t, b, time.Second)
 		late := stalled.start("k")
 		require.Equal(t, "running", child.Line(t))
-		if b.db.Driver == "sqlite" { // frozen within a renewal, it would hold up every writer
-			_, breakIt := b.breakable(t, faultproxy.Swallow)
+		if b.DB.Driver == "sqlite" { // frozen within a renewal, it would hold up every writer
+			_, breakIt := b.Breakable(t, faultproxy.Swallow)
 			restore := breakIt()
 			child.Freeze(t)
 			restore()

@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
-	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -28,6 +27,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 )
 
 func upload(boundary, file string) edit {
@@ -36,9 +37,9 @@ func upload(boundary, file string) edit {
 }
 
 func TestF10AnotherRequestUnderOneKey(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		g, usual := newGate(t), upload("b", "100")
-		s := serve(t, idempotency.Config{Store: b.store(t)}, func(w http.ResponseWriter, r *http.Request) {
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, func(w http.ResponseWriter, r *http.Request) {
 			switch op, _ := idempotency.FromContext(r.Context()); op.Key {
 			case "in flight":
 				g.before(charge)(w, r)
@@ -73,8 +74,8 @@ func TestF10AnotherRequestUnderOneKey(t *testing.T) {
 }
 
 func TestF11SameRequestSpeltAnotherWay(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := serve(t, idempotency.Config{Store: b.store(t)}, charge)
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, charge)
 		first := s.post("json", content("application/json", `{"a":9007199254740992,"b":"é"}`)).isFirst(t, http.StatusCreated)
 		s.post("json", content("Application/JSON; charset=utf-8", `{ "b": "\u00e9", "a": 9007199254740992 }`)).replays(t, first)
 		s.post("json", content("application/json", `{"a":9007199254740993,"b":"é"}`)).isRefusal(t, idempotency.ErrMismatch)
@@ -86,8 +87,8 @@ func TestF11SameRequestSpeltAnotherWay(t *testing.T) {
 }
 
 func TestF12TwoUsersOneKey(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := serve(t, idempotency.Config{Store: b.store(t)}, charge)
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, charge)
 		one := s.post("k", header("X-User", "1")).isFirst(t, http.StatusCreated)
 		two := s.post("k", header("X-User", "2")).isFirst(t, http.StatusCreated)
 		guest := s.post("k").isFirst(t, http.StatusCreated)
@@ -99,8 +100,8 @@ func TestF12TwoUsersOneKey(t *testing.T) {
 }
 
 func TestF13Cookie(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := serve(t, idempotency.Config{Store: b.store(t)}, func(w http.ResponseWriter, r *http.Request) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, func(w http.ResponseWriter, r *http.Request) {
 			http.SetCookie(w, &http.Cookie{Name: "session", Value: "secret"})
 			w.Header()["set-cookie"] = []string{"other=secret"}
 			charge(w, r)
@@ -148,9 +149,9 @@ func heapGrowth(f func()) (growth int64) {
 func TestF14LargeAndFlushed(t *testing.T) {
 	const down, up = 100 << 20, 60 << 20
 	wantDown, wantUp := digest(noise(down)), digest(noise(up))
-	for _, name := range allStores {
+	for _, name := range teststore.All {
 		t.Run(name, func(t *testing.T) {
-			store, g := newBackend(t, name).store(t), newGate(t)
+			store, g := teststore.New(t, name).Store(t), newGate(t)
 			mux := http.NewServeMux()
 			mux.HandleFunc("/down", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, noise(down)) })
 			mux.HandleFunc("/up", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, digest(r.Body)) })
@@ -170,7 +171,7 @@ func TestF14LargeAndFlushed(t *testing.T) {
 			rest, _ := io.ReadAll(stream)
 			assert.Equal(t, "early\nlate", line+string(rest))
 			s.retry("flushed").isRefusal(t, idempotency.ErrUnreplayable)
-			if name != "memory" && os.Getenv("IDEMPOTENCY_FULL") == "" {
+			if name != "memory" && !testenv.Full() {
 				return // large bodies never reach a store
 			}
 
@@ -199,8 +200,8 @@ type gzipWriter struct {
 func (w gzipWriter) Write(p []byte) (int, error) { return w.body.Write(p) }
 
 func TestF15OuterMiddleware(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := newServer(t, idempotency.Config{Store: b.store(t)})
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := newServer(t, idempotency.Config{Store: b.Store(t)})
 		protected := s.mw.Handler(s.counting(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Add("Vary", "Accept-Language")
 			charge(w, r)
@@ -262,9 +263,9 @@ var unusual = map[string]http.HandlerFunc{
 }
 
 func TestF16UnusualResponses(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		pick := func(w http.ResponseWriter, r *http.Request) { unusual[r.Header.Get("Idempotency-Key")](w, r) }
-		s, bare := serve(t, idempotency.Config{Store: b.store(t)}, pick), (&server{t: t}).listen(http.HandlerFunc(pick))
+		s, bare := serve(t, idempotency.Config{Store: b.Store(t)}, pick), (&server{t: t}).listen(http.HandlerFunc(pick))
 		for key := range unusual {
 			hints := 0
 			trace := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
@@ -285,14 +286,14 @@ func TestF16UnusualResponses(t *testing.T) {
 }
 
 func TestF17RetryTheMomentTheResponseArrives(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		// With a length, and past net/http's buffer, the client has all of it before the handler returns.
 		whole := func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "65536")
 			_, _ = w.Write(make([]byte, 65536))
 			time.Sleep(time.Millisecond)
 		}
-		one, other := serve(t, idempotency.Config{Store: b.store(t)}, whole), serve(t, idempotency.Config{Store: b.store(t)}, whole)
+		one, other := serve(t, idempotency.Config{Store: b.Store(t)}, whole), serve(t, idempotency.Config{Store: b.Store(t)}, whole)
 		for i := range 20 {
 			first := one.post(strconv.Itoa(i)).isFirst(t, http.StatusOK)
 			other.post(strconv.Itoa(i)).replays(t, first)
@@ -301,8 +302,8 @@ func TestF17RetryTheMomentTheResponseArrives(t *testing.T) {
 }
 
 func TestF21UploadStopsHalfWay(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := serve(t, idempotency.Config{Store: b.store(t)}, charge)
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, charge)
 		for _, rest := range []string{"Content-Length: 100\r\n\r\nhalf", "Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n"} {
 			conn, err := net.Dial("tcp", strings.TrimPrefix(s.url, "http://"))
 			require.NoError(t, err)
@@ -320,8 +321,8 @@ func TestF21UploadStopsHalfWay(t *testing.T) {
 }
 
 func TestF22AppliedTwice(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := newServer(t, idempotency.Config{Store: b.store(t)})
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := newServer(t, idempotency.Config{Store: b.Store(t)})
 		s.listen(s.mw.Handler(s.mw.Handler(s.counting(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }))))
 		first := s.post("k").isFirst(t, http.StatusOK)
 		assert.Contains(t, first.body, "amount")
@@ -331,8 +332,8 @@ func TestF22AppliedTwice(t *testing.T) {
 }
 
 func TestF23FormIsParsedAlready(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
-		s := newServer(t, idempotency.Config{Store: b.store(t)})
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+		s := newServer(t, idempotency.Config{Store: b.Store(t)})
 		protected := s.mw.Handler(s.counting(charge))
 		s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			r.FormValue("csrf")
@@ -363,11 +364,11 @@ func (s *countedStore) Acquire(ctx context.Context, c idempotency.Claim) (idempo
 
 // Not parallel, since it counts goroutines.
 func TestF24ThousandWaiters(t *testing.T) {
-	for _, name := range allStores {
+	for _, name := range teststore.All {
 		t.Run(name, func(t *testing.T) {
-			b, g := newBackend(t, name), newGate(t)
-			store := &countedStore{Store: b.store(t)}
-			owner := serve(t, idempotency.Config{Store: b.store(t), LockTTL: time.Hour}, g.before(charge))
+			b, g := teststore.New(t, name), newGate(t)
+			store := &countedStore{Store: b.Store(t)}
+			owner := serve(t, idempotency.Config{Store: b.Store(t), LockTTL: time.Hour}, g.before(charge))
 			s := serve(t, idempotency.Config{Store: store, OnInFlight: idempotency.InFlightWait, WaitTimeout: time.Hour}, charge)
 			// miniredis has a goroutine for each connection of the pool.
 			defer goleak.VerifyNone(t, goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction("github.com/alicebob/miniredis/v2/server.(*Server).servePeer"),

@@ -25,6 +25,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 const fpMiB = 1 << 20
@@ -429,7 +430,7 @@ func TestFingerprintLargeBodies(t *testing.T) {
 		"last byte of a file": {fpUpload("B", fpFile("a", one)), fpUpload("B", fpFile("a", two))},
 	})
 
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		file := fpFile("a", sized(60*fpMiB, "", ""))
 		s.check(t, fpNothing, fpPairs{"form of 10 MiB": asForm(10 * fpMiB), "upload of 60 MiB": {fpUpload("B", file), fpUpload("other", file)}})
 		s.check(t, fpContent, fpPairs{"form over 10 MiB": asForm(10*fpMiB + 1)})

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 )
 
 // The tests of time run in a bubble, on its clock and so without a network.
@@ -315,10 +316,10 @@ func TestResponseThatTheStoreRefusesLeavesAMarker(t *testing.T) {
 }
 
 func TestForget(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		g := newGate(t)
-		s := serve(t, idempotency.Config{Store: b.store(t), OnAbandoned: idempotency.AbandonedReject}, g.before(firstThen(panics, charge)))
-		operator, id := newServer(t, idempotency.Config{Store: b.store(t)}).mw, s.mw.ID("user:7", "k")
+		s := serve(t, idempotency.Config{Store: b.Store(t), OnAbandoned: idempotency.AbandonedReject}, g.before(firstThen(panics, charge)))
+		operator, id := newServer(t, idempotency.Config{Store: b.Store(t)}).mw, s.mw.ID("user:7", "k")
 		assert.ErrorIs(t, operator.Forget(t.Context(), id), idempotency.ErrNotFound)
 		assert.ErrorContains(t, operator.Forget(t.Context(), "k"), "Middleware.ID")
 

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 )
 
 func TestHeadersThatAreNotReplayed(t *testing.T) {
@@ -64,15 +65,15 @@ func declines(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestDoNotStore(t *testing.T) {
-	on(t, allStores, func(t *testing.T, b backend) {
+	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		for _, key := range []string{"held", "streamed"} {
-			s := serve(t, idempotency.Config{Store: b.store(t)}, firstThen(declines, charge))
+			s := serve(t, idempotency.Config{Store: b.Store(t)}, firstThen(declines, charge))
 			s.post(key).isFirst(t, http.StatusTooManyRequests)
 			s.post(key, content("text/plain", "the key is free for any request")).isFirst(t, http.StatusCreated)
 			s.ran(2, 0)
 		}
 
-		s := serve(t, idempotency.Config{Store: b.store(t)}, firstThen(panics, firstThen(declines, charge)))
+		s := serve(t, idempotency.Config{Store: b.Store(t)}, firstThen(panics, firstThen(declines, charge)))
 		require.Error(t, s.post("recovered").err)
 		s.post("recovered").isFirst(t, http.StatusTooManyRequests)
 		s.post("recovered").isFirst(t, http.StatusCreated)

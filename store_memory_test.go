@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/internal/test/testmodel"
 	"github.com/idempotency/idempotency/store"
 	"github.com/idempotency/idempotency/storetest"
@@ -176,7 +176,7 @@ func memoryHeap(t *testing.T, limit int64, size int) (records, bytes int64) {
 func TestMemoryStoreLimitIsItsRealHeap(t *testing.T) {
 	const byDefault = 512 << 20
 	limit, sizes := int64(4<<20), []int{256, 4096}
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		limit, sizes = byDefault, []int{16, 256, 4096}
 	}
 	for _, size := range sizes {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/internal/test/testredis"
 	"github.com/idempotency/idempotency/store"
 	"github.com/idempotency/idempotency/storetest"
@@ -85,7 +85,7 @@ func (p *redisPayer) ranTwice(t *testing.T) (n int) {
 // redisFailover fails over under load, with the replica 200 ms behind. A store that does not wait shares the outage.
 func redisFailover(t *testing.T, connect func() redis.UniversalClient, link *testredis.Link, failover, giveReplica func()) {
 	operations := int64(60)
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		operations = 2000
 	}
 	link.Lag(200 * time.Millisecond)
@@ -114,7 +114,7 @@ func redisFailover(t *testing.T, connect func() redis.UniversalClient, link *tes
 func TestRedisReplicasOnSentinel(t *testing.T) {
 	t.Parallel()
 	sentinel := testredis.StartSentinel(t)
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		// The model check does not apply: a claim that is taken over before it is confirmed reports what is there then.
 		waiting := idempotency.NewRedisStore(sentinel.Client(t), idempotency.WithReplicas(1))
 		t.Run("Contract", func(t *testing.T) { storetest.Run(t, func(*testing.T) idempotency.Store { return waiting }) })

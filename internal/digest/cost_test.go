@@ -2,7 +2,6 @@ package digest
 
 import (
 	"crypto/sha256"
-	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/internal/spool"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 func filled(tb testing.TB, q request) *spool.Body {
@@ -44,7 +44,7 @@ func TestMemory(t *testing.T) {
 	warm := request{mediaType: asJSON, body: `{"é":1,"è":2}`} // builds the table of letter cases
 	takeSums(t, warm, filled(t, warm))
 	sizes := []int{1_100_000}
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		sizes = append(sizes, 600_000, 10_000_000)
 	}
 	for _, size := range sizes {

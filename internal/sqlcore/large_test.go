@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { testenv.Main(m, nil) }
 func TestLargeTable(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, source testdb.Source) {
 		count, dialect, explain := 6000, sqldb.SQLite, "EXPLAIN QUERY PLAN "
-		if os.Getenv("IDEMPOTENCY_FULL") != "" {
+		if testenv.Full() {
 			count = 1_000_000
 		}
 		if source.IsPostgres() {

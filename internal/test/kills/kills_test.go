@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -37,7 +36,7 @@ const (
 // No request is ever sent twice. What a kill cuts off is left to Guard.Run in later processes, which are killed too.
 func TestEveryCheckoutFinishesOnce(t *testing.T) {
 	kills := 12
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		kills = 334
 	}
 	teststore.On(t, []string{"postgres", "sqlite", "redis"}, func(t *testing.T, b teststore.Backend) {

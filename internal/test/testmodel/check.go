@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +19,7 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 func Check(tb testing.TB, store idempotency.Store) {
 	tb.Helper()
 	histories := 40
-	if os.Getenv("IDEMPOTENCY_FULL") != "" {
+	if testenv.Full() {
 		histories = 1000
 	}
 	if err := verify(tb.Context(), store, histories); err != nil {
