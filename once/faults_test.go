@@ -154,7 +154,7 @@ func TestF06StoreIsDownOrSilent(t *testing.T) {
 			store, breakIt := b.Breakable(t, fault)
 			p := newPayer(t, once.Config{Store: store, StoreTimeout: 300 * time.Millisecond}, nil)
 			restore := breakIt()
-			assert.NotErrorIs(t, p.fails(t, key, idempotency.ErrStoreUnavailable), idempotency.ErrOutcomeUnknown)
+			p.fails(t, key, idempotency.ErrStoreUnavailable)
 			restore()
 			_, err := p.retry(t, key)
 			require.NoError(t, err)

@@ -76,7 +76,7 @@ func (f *Func[In, Out]) Do(ctx context.Context, scope, key string, in In) (out O
 
 	called := false
 	result, err := caller.Call(ctx, engine.Call{
-		Name: f.name, ID: req.ID, Fingerprint: req.Fingerprint, Encrypted: f.guard.cfg.Cipher != nil,
+		Name: f.name, ID: req.ID, Fingerprint: req.Fingerprint, Encrypted: f.guard.cfg.Cipher != nil, Kept: f.guard.engine.Config().LeastKept(),
 		Do: func(ctx context.Context, notFirst bool) (result notes.Result, err error) {
 			called, req.NotFirst = true, notFirst
 			out, result, err = f.call(ctx, req, in)
@@ -193,6 +193,8 @@ func (f *Func[In, Out]) run(run *engine.Run, in In) (_ Out, _ notes.Result, err 
 	switch refused := run.End(ending); {
 	case refused != nil:
 		return zero, notes.Result{}, refused
+	case err != nil && run.Unsettled():
+		return zero, notes.Result{}, engine.InDoubt(err)
 	case run.Completed():
 		return out, result, err
 	case err == nil && run.SealTx():

@@ -92,19 +92,28 @@ func call[In any](t *testing.T, in In) error {
 
 func TestInputThatJSONCannotSeeIsRefused(t *testing.T) {
 	type embedded struct{ N int }
+	type other struct{ N int }
+	type stamped struct {
+		time.Time
+		Cents int
+	}
 	type hidden struct {
 		N int `json:"-"`
 	}
 	for _, err := range []error{
 		call(t, cents{}), call(t, &cents{1}), call(t, []cents{{1}}), call(t, map[string]cents{"a": {1}}), call[any](t, cents{1}),
 		call(t, struct{ Amount cents }{}), call(t, struct{ cents }{}), call(t, hidden{}), call(t, map[string]big.Int{"a": *big.NewInt(1)}),
+		call(t, stamped{Cents: 1}), call(t, struct {
+			embedded
+			*other
+		}{other: new(other)}),
 		call(t, errors.New("x")), call(t, func() {}), call(t, math.NaN()), call(t, "\xff"), call(t, map[string]int{"\xff": 1}),
 	} {
 		assert.ErrorIs(t, err, idempotency.ErrInvalidConfig)
 	}
 	assert.ErrorContains(t, call(t, struct{ Amount cents }{}), "once_test.cents has no field")
 	for _, err := range []error{
-		call(t, struct{}{}), call(t, time.Now()), call(t, *big.NewInt(1)), call(t, []byte{0xff}), call(t, (*cents)(nil)), call(t, struct{ embedded }{}),
+		call(t, struct{}{}), call(t, time.Now()), call(t, *big.NewInt(1)), call(t, []byte{0xff}), call(t, (*cents)(nil)), call(t, struct{ embedded }{}), call(t, struct{ time.Time }{}),
 		call(t, &struct {
 			sync.Mutex
 			N int

@@ -18,7 +18,7 @@ import (
 func toResult[T any](value T, err error) (T, notes.Result) {
 	var decoded T
 	switch {
-	case errors.Is(err, ErrFinal):
+	case errors.Is(err, ErrFinal) && !errors.Is(err, refusal.OutcomeUnknown):
 		return decoded, notes.Result{Kind: notes.Final, Data: []byte(err.Error())}
 	case err != nil:
 		return decoded, notes.Result{}

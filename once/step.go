@@ -52,8 +52,10 @@ func Step[T any](ctx context.Context, name string, fn func(ctx context.Context, 
 		},
 		Find: func(ctx context.Context, key string) (result notes.Result, err error) {
 			found, ok, err := o.find(ctx, key)
-			if ok && (err == nil || errors.Is(err, ErrFinal)) {
+			if ok {
 				value, result = toResult(found, err)
+			}
+			if result.Kind != "" {
 				return result, nil
 			}
 			return result, err

@@ -158,3 +158,45 @@ func TestFunctionOnAnotherStoreNeverGetsItsCallersTransaction(t *testing.T) {
 	assert.Contains(t, s.post("k", "").body, "sqlstore")
 	assert.Zero(t, l.count(t, "function"))
 }
+
+func TestStepCannotWriteOnItsCallersTransaction(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, source testdb.Source) {
+		l := newLedger(t, source)
+		s := newSite(t, idempotency.Config{Store: l.store}, func(handlers context.Context) error {
+			return (&effect{name: "write", work: func(context.Context) error { return writes("a")(handlers) }}).do(handlers)
+		})
+		assert.Contains(t, s.post("k", "").body, "the step's own context")
+	})
+}
+
+func TestLookupStepNeedsALeaseThatTheStoreHasWritten(t *testing.T) {
+	t.Parallel()
+	l := newLedger(t, testdb.SQLite(t))
+	step := effect{name: "ship", opts: []once.StepOption{once.Lookup(findsNothing, time.Minute)}, work: inOrder(writes("a"), func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+		case <-time.After(patience):
+		}
+		return context.Cause(ctx)
+	})}
+	p := newPayer(t, once.Config{Store: l.store, LockTTL: time.Second}, step.do)
+	p.fails(t, "k", idempotency.ErrLockLost)
+}
+
+// An ownContext drops the context of Complete, and with it the transaction.
+type ownContext struct{ idempotency.Store }
+
+func (s ownContext) Complete(_ context.Context, c idempotency.Claim, record []byte) error {
+	return s.Store.Complete(context.Background(), c, record)
+}
+
+func TestNoRecordWithoutItsWrites(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, func(t *testing.T, source testdb.Source) {
+		l := newLedger(t, source)
+		newPayer(t, once.Config{Store: ownContext{l.store}}, writes("a")).fails(t, "k", idempotency.ErrOutcomeUnknown)
+		newPayer(t, once.Config{Store: l.store}, writes("a")).mustPay(t, "k")
+		assert.Equal(t, 1, l.count(t, "a"))
+	})
+}

@@ -49,6 +49,8 @@ func (c consumer) handle(ctx context.Context, msg jetstream.Msg) error {
 
 	_, err := c.book.Do(ctx, "", id, d)
 	switch {
+	case errors.Is(err, idempotency.ErrOutcomeUnknown): // unfinished, whatever else it matches
+		slog.WarnContext(ctx, "a deposit is unfinished", "error", err)
 	case err == nil, errors.Is(err, idempotency.ErrUnreplayable): // done, now or earlier
 		return msg.Ack()
 	case errors.Is(err, once.ErrFinal), errors.Is(err, idempotency.ErrMismatch), errors.Is(err, idempotency.ErrRequestTooLarge),

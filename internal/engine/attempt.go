@@ -48,10 +48,15 @@ func (a *attempt) do(ctx context.Context) (notes.Result, error) {
 	}
 	a.key = notes.StepKey(a.lock.base.ID, a.lock.base.Fingerprint, a.Name)
 	if err := a.ready(ctx); err != nil {
-		return notes.Result{}, a.notRun(err)
+		return notes.Result{}, a.notRun(ctx, err)
 	}
-	ctx, cancel := a.lock.whileLeased(ctx)
-	defer cancel()
+	ctx, end := a.lock.whileLeased(ctx)
+	defer end(nil)
+	a.steps.update(func() { a.state.cancel = end })
+	if a.Policy.Lookup {
+		a.lock.lookups.Add(1)
+		defer a.lock.lookups.Add(-1)
+	}
 
 	doubt, inDoubt := before.Doubt()
 	if inDoubt {
@@ -62,12 +67,13 @@ func (a *attempt) do(ctx context.Context) (notes.Result, error) {
 		case found.Kind != "":
 			return found, a.record(found, nil)
 		case within > 0:
+			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, within)
 			defer cancel()
 		}
 	}
 	if err := a.mark(ctx, doubt); err != nil {
-		return notes.Result{}, a.notRun(err)
+		return notes.Result{}, a.notRun(ctx, err)
 	}
 	return a.run(ctx, inDoubt || before.End.Cleared)
 }
@@ -111,8 +117,8 @@ func (a *attempt) ready(ctx context.Context) error {
 }
 
 // notRun is the error for a step whose code was not called.
-func (a *attempt) notRun(cause error) error {
-	if isPassing(cause) && !errors.Is(cause, context.Canceled) && !errors.Is(cause, errRunOver) {
+func (a *attempt) notRun(ctx context.Context, cause error) error {
+	if isPassing(cause) && !errors.Is(cause, context.Cause(ctx)) && !errors.Is(cause, errRunOver) {
 		cause = fmt.Errorf("%w: %w", refusal.Saying(refusal.StoreUnavailable, "the store failed"), cause)
 	}
 	err := fmt.Errorf("once: step %q did not run: %w", a.Name, cause)
@@ -126,7 +132,7 @@ func (a *attempt) notRun(cause error) error {
 func (a *attempt) resolve(ctx context.Context, doubt notes.Doubt) (found notes.Result, within time.Duration, err error) {
 	asked, _ := a.steps.storeTime()
 	if a.Policy.Lookup {
-		slot := a.steps.run.tx.ForStep()
+		slot := a.lock.tx.ForStep()
 		slot.Seal()
 		if found, err = a.Find(a.frame(ctx, slot, true), a.key); err == nil && found.Kind != "" {
 			return found, 0, nil
@@ -195,7 +201,7 @@ func (a *attempt) frame(ctx context.Context, slot *txn.Slot, repeated bool) *fra
 
 // run calls the step's code, and records how it ended. After a panic there is only the mark, and so a doubt.
 func (a *attempt) run(ctx context.Context, repeated bool) (notes.Result, error) {
-	slot := a.steps.run.tx.ForStep()
+	slot := a.lock.tx.ForStep()
 	defer a.lock.rollBack(slot)
 	f := a.frame(ctx, slot, repeated)
 	result, err := a.Run(f, a.key)
@@ -270,7 +276,7 @@ func (a *attempt) runUnrecorded(ctx context.Context) (notes.Result, error) {
 	if ctx.Err() != nil {
 		return notes.Result{}, fmt.Errorf("once: step %q did not run: %w", a.Name, context.Cause(ctx))
 	}
-	slot := a.steps.run.tx.ForStep()
+	slot := a.lock.tx.ForStep()
 	defer a.lock.rollBack(slot)
 	f := a.frame(ctx, slot, false)
 	result, err := a.Run(f, notes.StepKey(rand.Text(), store.Fingerprint{}, a.Name))

@@ -35,10 +35,11 @@ type Request struct {
 // A bid is one Request's way to the lock.
 type bid struct {
 	*lock
-	req    Request
-	caller context.Context
-	waited time.Duration
-	notes  *earlierNotes // after a takeover, on a store that keeps notes
+	req        Request
+	caller     context.Context
+	waited     time.Duration
+	unanswered bool          // a claim may have arrived without our knowing
+	notes      *earlierNotes // after a takeover, on a store that keeps notes
 }
 
 // earlierNotes is what a run that has taken over knows of those before it.
@@ -73,11 +74,13 @@ func (b *bid) place() (_ store.State, stored []byte, _ *refusal.Error) {
 	switch {
 	case errors.Is(err, errNotDue):
 		refused = refusal.InProgress
+	case err != nil && b.unanswered && b.base.Resumable && b.base.Label != "" && b.e.cfg.OnAbandoned != reject:
+		refused = mayBeResumed(err)
 	case err != nil:
 		refused = Refusal(err)
 	case found.State == store.StateAcquired && b.req.NotFirst:
 		b.release()
-		return 0, nil, refusal.Unreplayable
+		return 0, nil, refusal.Because(refusal.Unreplayable, errGone)
 	case found.State.HasLock():
 	case found.State == store.StateCompleted:
 		stored, refused = b.open(found)
@@ -192,7 +195,7 @@ func (b *bid) send(ctx context.Context, takeOver bool) (found store.Record, err 
 	defer func() {
 		if mayHaveArrived {
 			b.e.takeBacks.add(b.ctx, b.claim())
-			found = store.Record{}
+			found, b.unanswered = store.Record{}, true
 		}
 	}()
 	b.base.TakeOver = takeOver

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/idempotency/idempotency/internal/notes"
 	"github.com/idempotency/idempotency/internal/refusal"
@@ -16,7 +17,8 @@ type Call struct {
 	Name        string
 	ID          string // of the function's own operation
 	Fingerprint store.Fingerprint
-	Encrypted   bool // its own record is
+	Encrypted   bool          // its own record is
+	Kept        time.Duration // the least time for which that lasts
 	// Do makes the call, as Request.NotFirst says. It returns a Result if the function has ended for good.
 	// If the function is unfinished, its error matches OutcomeUnknown or InProgress.
 	Do func(ctx context.Context, notFirst bool) (notes.Result, error)
@@ -47,7 +49,16 @@ func (f *functionStep) do(ctx context.Context) (notes.Result, error) {
 		return notes.Result{}, fmt.Errorf("once: %s was not called, since its caller could not note the call: %w: %w", f.Name, Refusal(err), err)
 	}
 
-	result, err := f.Do(ctx, false)
+	// After so long, having no record does not show that an earlier call never ran.
+	doubt, mayHaveExpired := f.state.before.Doubt()
+	if mayHaveExpired {
+		_, now := f.steps.storeTime()
+		mayHaveExpired = now.Add(f.lock.e.cfg.StoreTimeout).Sub(doubt.Since) >= f.Kept
+	}
+	result, err := f.Do(ctx, mayHaveExpired)
+	if errors.Is(err, errGone) {
+		result, err = notes.Result{}, InDoubt(fmt.Errorf("once: an earlier call to %s may have taken effect, and an operator must settle it: %w", f.Name, errGone))
+	}
 	if result.Kind != "" {
 		f.record(result)
 		return result, err

@@ -99,6 +99,9 @@ func (c *Config) keepUnfinished(resumable bool) time.Duration {
 	return cmp.Or(c.DoubtDuration, c.CacheDuration)
 }
 
+// LeastKept is the least time for which a function's operation is remembered.
+func (c *Config) LeastKept() time.Duration { return min(c.CacheDuration, c.keepUnfinished(true)) }
+
 func (c *Config) log() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) }
 
 // A SelfCheck, embedded in a store whose constructor returns no error, has CheckStore report one for it.

@@ -17,6 +17,7 @@ var (
 	ErrNoNotebook = fmt.Errorf("%w: the store keeps no notes; it must be a store.Notebook, or a wrapper whose Unwrap method leads to one", errors.ErrUnsupported)
 
 	errRetracted = errors.New("the handler began a success, and then gave an error status or lost its client in mid-stream")
+	errGone      = errors.New("the operation's record has expired")
 	errNotDue    = errors.New("the operation has changed since it was found")
 )
 
@@ -38,6 +39,12 @@ func Refusal(err error) *refusal.Error {
 // matches OutcomeUnknown, which tells it from a refusal of something that never ran.
 func notCommitted(cause error) *refusal.Error {
 	e := refusal.Saying(refusal.StoreUnavailable, "The request's transaction could not be confirmed. Retry with the same key.")
+	return refusal.Because(e, inDoubt{cause})
+}
+
+// mayBeResumed answers a function's claim that failed. If it has arrived and is not taken back in time, it looks like a crash.
+func mayBeResumed(cause error) *refusal.Error {
+	e := refusal.Saying(refusal.StoreUnavailable, "The store is unavailable. The function has not run, but Guard.Run may yet run it. Retry with the same key.")
 	return refusal.Because(e, inDoubt{cause})
 }
 

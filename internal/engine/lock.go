@@ -20,8 +20,10 @@ type lock struct {
 	ctx   context.Context // the caller's values and the run's txn.Slot, without the caller's cancellation
 	base  store.Claim     // fixed once the run has started
 	lease lease.Lease
+	tx    txn.Slot
 
 	hasSteps atomic.Bool  // a step has begun, in this run or an earlier one
+	lookups  atomic.Int32 // running steps whose settleTime would count from the lease
 	spent    atomic.Int64 // nanoseconds in the calls that someone has waited for
 }
 
@@ -48,9 +50,10 @@ func (l *lock) call(ctx context.Context, call storeCall) error {
 
 // renew is a storeCall.
 func (l *lock) renew(s store.Store, ctx context.Context, c store.Claim) error { //nolint:revive // it has the shape of Store.Renew
-	sent := time.Now()
+	sent, unwritten := time.Now(), l.tx.StepHasOnlyWriter()
 	err := s.Renew(ctx, c)
-	if err == nil {
+	// That transaction keeps others out, but after a crash the store would show an older lease.
+	if unwritten = unwritten || l.tx.StepHasOnlyWriter(); err == nil && (!unwritten || l.lookups.Load() == 0) {
 		l.lease.Confirm(sent.Add(c.LockTTL))
 	}
 	return err
@@ -108,7 +111,7 @@ func (l *lock) commitAlone(slot *txn.Slot) error {
 }
 
 // whileLeased returns a context that ends with the last lease that the store has confirmed.
-func (l *lock) whileLeased(ctx context.Context) (context.Context, context.CancelFunc) {
+func (l *lock) whileLeased(ctx context.Context) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		for left := l.lease.Left(); left > 0; left = l.lease.Left() {
@@ -118,7 +121,7 @@ func (l *lock) whileLeased(ctx context.Context) (context.Context, context.Cancel
 		}
 		cancel(store.ErrLockLost)
 	}()
-	return ctx, func() { cancel(nil) }
+	return ctx, cancel
 }
 
 // unlock stops the renewals and wakes the waiters, once the store knows how the run ended.

@@ -20,23 +20,23 @@ type Run struct {
 	frame
 	grace grace.Context
 	lock  lock
-	tx    txn.Slot
 	steps Steps
 	event *Event
 
-	over  atomic.Bool // the user's code has ended, in whatever way
-	save  save        // from then on, or from CommitNow
-	ended bool        // the store knows how, or a background save has taken the lock over
+	over        atomic.Bool // the user's code has ended, in whatever way
+	save        save        // from then on, or from CommitNow
+	lateRelease bool        // the lease was over, and Release does not say if the lock was lost
+	ended       bool        // the store knows how, or a background save has taken the lock over
 }
 
 func newRun(ctx context.Context, e *Engine, event *Event) *Run {
 	r := &Run{event: event}
-	r.tx.Init(txn.From(ctx), e.Log())
+	r.lock.tx.Init(txn.From(ctx), e.Log())
 	r.lock.e, r.lock.ctx = e, ctx
 	if !e.cfg.NonBlocking || e.cfg.Cipher != nil {
-		r.lock.ctx = context.WithValue(context.WithoutCancel(ctx), txn.Key{}, &r.tx)
+		r.lock.ctx = context.WithValue(context.WithoutCancel(ctx), txn.Key{}, &r.lock.tx)
 	}
-	r.slot, r.frame.steps, r.steps.run, r.save.lock = &r.tx, &r.steps, r, &r.lock
+	r.slot, r.frame.steps, r.steps.run, r.save.lock = &r.lock.tx, &r.steps, r, &r.lock
 	return r
 }
 
@@ -59,7 +59,7 @@ func (r *Run) start(ctx context.Context, label notes.Label, recovered bool, earl
 func (r *Run) startUnrecorded(ctx context.Context) {
 	r.Context = ctx
 	r.grace.Init(ctx, -1)
-	r.tx.OfferAlone(r.lock.e.database)
+	r.lock.tx.OfferAlone(r.lock.e.database)
 }
 
 // Recorded reports whether the run has a lock and a record.
@@ -75,7 +75,7 @@ func (r *Run) CallerGone() bool { return r.grace.ParentEnded() }
 func (r *Run) EndGrace() { r.grace.EndGrace() }
 
 // SealTx keeps the transaction from beginning, and reports whether it has begun already.
-func (r *Run) SealTx() (begun bool) { return r.tx.Seal() }
+func (r *Run) SealTx() (begun bool) { return r.lock.tx.Seal() }
 
 // SaidDoNotStore reports whether the user's code has called DoNotStore.
 func (r *Run) SaidDoNotStore() bool { return r.doNotStore.Load() }
@@ -88,15 +88,20 @@ func (r *Run) Unfinished() bool {
 	return r.save.action == abandon || r.save.action == release && r.op.Recovered
 }
 
+// Unsettled reports, after End, whether the store may not have the ending, so that another run can follow or has begun.
+func (r *Run) Unsettled() bool {
+	return r.event.Outcome == Unsaved || r.event.Outcome == LockLost || r.lateRelease
+}
+
 // End stores how the run ended. A refusal takes the place of the run's own answer, which must not go out.
 func (r *Run) End(ending Ending) *refusal.Error {
 	r.over.Store(true)
 	f := r.seal()
-	if f.inTx && !r.tx.Open() { // CommitNow has decided, and the answer has gone out since
+	if f.inTx && !r.lock.tx.Open() { // CommitNow has decided, and the answer has gone out since
 		ending.Retracted = false
 	}
 	act := decide(ending, f)
-	if ending.Answer == Success && f.doNotStore && r.tx.Open() { // right for an error inside a 200, and otherwise a lost write
+	if ending.Answer == Success && f.doNotStore && r.lock.tx.Open() { // right for an error inside a 200, and otherwise a lost write
 		r.lock.e.Log().WarnContext(r.lock.ctx, "idempotency: rolling back the transaction of a success with DoNotStore", "id", r.op.ID)
 	}
 
@@ -127,12 +132,12 @@ func (r *Run) End(ending Ending) *refusal.Error {
 // seal keeps anything new from beginning.
 func (r *Run) seal() facts {
 	inDoubt := r.steps.seal()
-	return facts{doNotStore: r.doNotStore.Load(), inTx: r.tx.Seal(), hasSteps: r.lock.hasSteps.Load(), stepInDoubt: inDoubt}
+	return facts{doNotStore: r.doNotStore.Load(), inTx: r.lock.tx.Seal(), hasSteps: r.lock.hasSteps.Load(), stepInDoubt: inDoubt}
 }
 
 // CommitNow commits the transaction, if there is one, with a completion marker. It is for an answer that nothing can hold back.
 func (r *Run) CommitNow() error {
-	if !r.tx.Seal() || decide(Ending{Answer: Success}, r.seal()) != commit {
+	if !r.lock.tx.Seal() || decide(Ending{Answer: Success}, r.seal()) != commit {
 		return nil
 	}
 	r.lock.lease.Drop()
@@ -142,23 +147,23 @@ func (r *Run) CommitNow() error {
 // commit is tried once, and no success goes out without it.
 func (r *Run) commit(response record.Response) error {
 	switch {
-	case !r.tx.Open(): // CommitNow has been here
-		return r.tx.Result()
+	case !r.lock.tx.Open(): // CommitNow has been here
+		return r.lock.tx.Result()
 	case !r.Recorded():
 		r.save.action = commit
-		return r.lock.commitAlone(&r.tx)
+		return r.lock.commitAlone(&r.lock.tx)
 	}
 	r.save.prepare(commit, response, r.steps.report(commit))
-	if err := r.save.try(r.lock.ctx, &r.tx); err != nil {
+	if err := r.save.try(r.lock.ctx, &r.lock.tx); err != nil {
 		return err
 	}
-	return r.tx.Result()
+	return r.lock.tx.Result()
 }
 
 // finish rolls the transaction back, and makes the run's last call to the store.
 func (r *Run) finish(act action, response record.Response) {
 	l := &r.lock
-	l.rollBack(&r.tx)
+	l.rollBack(&r.lock.tx)
 	if r.save.action = act; !r.Recorded() {
 		r.ended = true
 		return
@@ -166,6 +171,7 @@ func (r *Run) finish(act action, response record.Response) {
 	if act == abandon {
 		l.e.Log().ErrorContext(l.ctx, "idempotency: the run left no outcome", "id", r.op.ID)
 	}
+	r.lateRelease = act == release && l.lease.Left() <= 0
 	r.save.prepare(act, response, r.steps.report(act))
 	switch err := r.save.try(l.ctx, nil); {
 	case err == nil:
@@ -211,7 +217,7 @@ func (r *Run) TookLong() { r.grace.Watch() }
 // Renew implements lease.Holder. A renewal that fails does not stop the run; one that is refused does.
 func (r *Run) Renew() bool {
 	l := &r.lock
-	if r.tx.Open() && !r.steps.running() { // it stands in for the lease, but a step's time is counted from a real one
+	if r.lock.tx.Open() && !r.steps.running() { // it stands in for the lease, but a step's time is counted from a real one
 		return true
 	}
 	err := func() (err error) {
@@ -220,7 +226,7 @@ func (r *Run) Renew() bool {
 	}()
 	lost := errors.Is(err, store.ErrLockLost)
 	switch {
-	case err == nil, r.over.Load(), r.tx.Begun(): // the run's own end may have overtaken the renewal
+	case err == nil, r.over.Load(), r.lock.tx.Begun(): // the run's own end may have overtaken the renewal
 	case lost:
 		l.e.Log().ErrorContext(l.ctx, "idempotency: the lock was lost; cancelling the run", "id", r.op.ID)
 		r.grace.Cancel(store.ErrLockLost)

@@ -27,6 +27,8 @@ type save struct {
 type stepsReport struct {
 	notes  []notes.Draft // not written yet
 	retain store.Retention
+	// undelivered means that Guard.Run has the result, and not a caller, who can come back for as long as a doubt lasts.
+	undelivered bool
 }
 
 func (s *save) prepare(act action, response record.Response, report stepsReport) {
@@ -92,7 +94,7 @@ func (s *save) complete(ctx context.Context, slot *txn.Slot) (err error) {
 		return err
 	}
 	return l.call(ctx, func(st store.Store, ctx context.Context, c store.Claim) error {
-		if c.Retain = s.retain; s.retain != store.RetainAndList || c.CacheDuration < l.e.cfg.CacheDuration {
+		if c.Retain = s.retain; s.retain != store.RetainAndList && !s.undelivered || c.CacheDuration < l.e.cfg.CacheDuration {
 			c.CacheDuration = l.e.cfg.CacheDuration
 		}
 		err := st.Complete(ctx, c, s.record)

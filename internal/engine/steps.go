@@ -19,7 +19,10 @@ const (
 	maxResultBytes = 16 << 20 // of all its steps together
 )
 
-var errRunOver = errors.New("its handler or function has returned")
+var (
+	errRunOver  = errors.New("its handler or function has returned")
+	errNameUsed = refusal.Saying(refusal.InvalidConfig, "This run has used that name already. Give each step a name of its own.")
+)
 
 // Steps is what a run knows of its operation's steps. It is safe for concurrent use.
 type Steps struct {
@@ -44,6 +47,7 @@ type stepState struct {
 	order  int
 	before notes.Step // as earlier runs left it; it does not change
 
+	cancel        context.CancelCauseFunc // of its attempt
 	reached       bool
 	inDoubt, done bool
 
@@ -113,7 +117,10 @@ func (s *Steps) reach(mark notes.Mark) (*stepState, error) {
 	case s.sealed:
 		return nil, errRunOver
 	case state != nil && state.reached && isStep:
-		return nil, refusal.Saying(refusal.InvalidConfig, "This run has used that name already. Give each step a name of its own.")
+		if state.inDoubt {
+			return nil, InDoubt(errNameUsed)
+		}
+		return nil, errNameUsed
 	case state == nil && len(s.byID) >= MaxSteps && isStep:
 		return nil, refusal.Saying(refusal.InvalidConfig, fmt.Sprintf("An operation has at most %d steps.", MaxSteps))
 	case state == nil:
@@ -184,13 +191,15 @@ func (s *Steps) isSealed() bool {
 	return s.sealed
 }
 
-// seal keeps steps from beginning, and reports whether one is in doubt. One that is still running is.
+// seal keeps steps from beginning, and reports whether one is in doubt. One that is still running is, and is cancelled.
 func (s *Steps) seal() (inDoubt bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sealed = true
 	for _, state := range s.byID {
-		inDoubt = inDoubt || state.inDoubt
+		if inDoubt = inDoubt || state.inDoubt; state.cancel != nil {
+			state.cancel(errRunOver)
+		}
 	}
 	return inDoubt
 }
@@ -201,7 +210,7 @@ func (s *Steps) report(act action) (report stepsReport) {
 	defer s.mu.Unlock()
 	stop := notes.Stop{Run: s.number()}
 	var inDoubt []string
-	report.notes = slices.Clone(s.unwritten)
+	report.notes, report.undelivered = slices.Clone(s.unwritten), s.earlier != nil && s.earlier.History.Resumed
 	for _, state := range s.byID {
 		switch {
 		case state.inDoubt:

@@ -2,11 +2,14 @@
 package jsonvalue
 
 import (
+	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -35,15 +38,18 @@ var (
 
 func encodesItself(v reflect.Value) bool {
 	t := v.Type()
-	if v.CanAddr() && t.Kind() != reflect.Pointer && t.Kind() != reflect.Interface {
+	if v.CanAddr() {
 		t = reflect.PointerTo(t)
 	}
 	return t.Implements(jsonMarshaler) || t.Implements(textMarshaler)
 }
 
 func check(v reflect.Value, rule TextRule) (err error) {
-	if !v.IsValid() || v.Kind() <= reflect.Complex128 || encodesItself(v) {
+	if !v.IsValid() || v.Kind() <= reflect.Complex128 {
 		return nil
+	}
+	if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface && encodesItself(v) {
+		return checkPromoted(v)
 	}
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
@@ -61,34 +67,72 @@ func check(v reflect.Value, rule TextRule) (err error) {
 			err = errors.Join(check(entries.Key(), rule), check(entries.Value(), rule))
 		}
 	case reflect.Struct:
-		seen, hidden, err := checkFields(v, rule)
-		if err == nil && hidden && !seen {
+		fields := fieldWalk{rule: rule, names: map[fieldName]bool{}}
+		if err = fields.check(v, 0); err == nil && fields.hidden && len(fields.names) == 0 {
 			return fmt.Errorf("%v has no field that JSON can see; export its fields, or give it a MarshalJSON method", v.Type())
 		}
-		return err
 	default:
 	}
 	return err
 }
 
-// checkFields also reports whether JSON sees a field of v, and whether it misses one.
-func checkFields(v reflect.Value, rule TextRule) (seen, hidden bool, err error) {
+// checkPromoted refuses a struct that has its encoding from an embedded field, such as a time.Time, and so loses its other fields.
+func checkPromoted(v reflect.Value) error {
+	if v.Kind() != reflect.Struct || !v.CanInterface() {
+		return nil
+	}
+	exported := 0
+	for field := range v.Type().Fields() {
+		if field.IsExported() && field.Tag.Get("json") != "-" && field.Type.Size() > 0 {
+			exported++
+		}
+	}
+	for field, value := range v.Fields() {
+		if exported > 1 && field.Anonymous && field.IsExported() && bytes.Equal(marshal(v), marshal(value)) {
+			return fmt.Errorf("%v is encoded as its embedded %v alone; give that field a name", v.Type(), field.Type)
+		}
+	}
+	return nil
+}
+
+func marshal(v reflect.Value) []byte {
+	if v.CanAddr() {
+		v = v.Addr()
+	}
+	data, _ := json.Marshal(v.Interface())
+	return data
+}
+
+// A fieldWalk goes through the fields of a struct, and of those embedded in it.
+type fieldWalk struct {
+	rule   TextRule
+	names  map[fieldName]bool // of the fields that JSON sees
+	hidden bool               // it misses one
+}
+
+type fieldName struct {
+	name  string
+	depth int
+}
+
+func (w *fieldWalk) check(v reflect.Value, depth int) (err error) {
 	for i := 0; i < v.NumField() && err == nil; i++ {
 		field, value := v.Type().Field(i), v.Field(i)
 		tag := field.Tag.Get("json")
-		switch inner := reflect.Indirect(value); {
+		tagged, _, _ := strings.Cut(tag, ",")
+		switch inner, name := reflect.Indirect(value), (fieldName{cmp.Or(tagged, field.Name), depth}); {
 		case field.Type.Size() == 0:
 		case tag == "-":
-			hidden = true
-		case field.Anonymous && inner.Kind() == reflect.Struct && (tag == "" || !field.IsExported()): // its fields count as v's own
-			var s, h bool
-			s, h, err = checkFields(inner, rule)
-			seen, hidden = seen || s, hidden || h
-		case field.IsExported():
-			seen, err = true, check(value, rule)
-		case !field.Anonymous || inner.IsValid():
-			hidden = true
+			w.hidden = true
+		case field.Anonymous && inner.Kind() == reflect.Struct && tagged == "":
+			err = w.check(inner, depth+1)
+		case !field.IsExported() && (!field.Anonymous || inner.Kind() != reflect.Struct):
+			w.hidden = w.hidden || !field.Anonymous || inner.IsValid()
+		case w.names[name]:
+			return fmt.Errorf("two fields have the JSON name %q, so JSON drops one or both; give each a name of its own", name.name)
+		default:
+			w.names[name], err = true, check(value, w.rule)
 		}
 	}
-	return seen, hidden, err
+	return err
 }

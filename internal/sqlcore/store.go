@@ -2,6 +2,7 @@ package sqlcore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -163,6 +164,9 @@ func (s *Store) Complete(ctx context.Context, c store.Claim, response []byte) er
 			s.table.open.noteEnd(c)
 			return tx.(*transaction).commitRecord(ctx, c, response)
 		})
+	}
+	if slices.ContainsFunc(s.table.open.of(c), func(tx *transaction) bool { return tx.Kind == txn.WithRecord }) {
+		return s.table.wrap(errors.New("the record cannot be stored without its open transaction; a wrapper around the store must pass on the context of Complete"))
 	}
 	s.table.open.noteEnd(c)
 	return s.table.complete(ctx, c, response)

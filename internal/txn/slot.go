@@ -4,13 +4,19 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 
+	"github.com/idempotency/idempotency/internal/refusal"
 	"github.com/idempotency/idempotency/store"
 )
 
 // ErrTooLate is for a transaction that is asked for when its run or step has ended.
 var ErrTooLate = errors.New("Tx was called after the response or result was complete") //nolint:staticcheck // Tx is a name
+
+// errInStep is for a write that would be rolled back with the run, although the step that made it stays done.
+var errInStep = refusal.Saying(refusal.InvalidConfig, "Tx was called with the context of a handler or function while one of its steps is running. "+
+	"In a step, use the step's own context.")
 
 var errUnfinished = errors.New("the transaction was rolled back, or its commit did not return")
 
@@ -25,6 +31,7 @@ type Slot struct {
 	beginning sync.Mutex // the user's goroutines take turns in Begin
 
 	mu     sync.Mutex // guards the rest, and is never held while the database works
+	steps  []*Slot    // of a run: those that may be in use
 	tx     Transaction
 	sealed bool
 	ended  bool
@@ -60,8 +67,26 @@ func (s *Slot) ForStep() *Slot {
 	if step.purpose.Kind == WithRecord {
 		step.purpose.Kind = WithNote
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.steps = append(slices.DeleteFunc(s.steps, func(other *Slot) bool { return !other.unsealed() && !other.Open() }), step)
 	return step
 }
+
+func (s *Slot) unsealed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.sealed
+}
+
+func (s *Slot) anyStep(is func(*Slot) bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.steps, is)
+}
+
+// StepHasOnlyWriter reports whether a step of s's run has an open transaction on SQLite, beside which no lease can be written.
+func (s *Slot) StepHasOnlyWriter() bool { return s.anyStep((*Slot).Open) && s.db.Place().File != "" }
 
 // Database returns what was offered, or nil. s may be nil.
 func (s *Slot) Database() Database {
@@ -80,6 +105,9 @@ func (s *Slot) Begin(ctx context.Context) (Transaction, error) {
 }
 
 func (s *Slot) begin(ctx context.Context) (Transaction, error) {
+	if s.anyStep((*Slot).unsealed) {
+		return nil, errInStep
+	}
 	s.beginning.Lock()
 	defer s.beginning.Unlock()
 	if tx, err := s.adopt(nil); tx != nil || err != nil {

@@ -1,0 +1,134 @@
+package once_test
+
+// Orders of events in which a caller could be told no, or an effect repeated, although the work goes on.
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/once"
+)
+
+// A deafStore passes claims on, but loses their replies and all else while it is cut off.
+type deafStore struct {
+	*idempotency.MemoryStore
+	cut atomic.Bool
+}
+
+func (s *deafStore) unlessCut(call func() error) error {
+	if s.cut.Load() {
+		return errCutOff
+	}
+	return call()
+}
+
+func (s *deafStore) Acquire(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
+	found, err := s.MemoryStore.Acquire(ctx, c)
+	return found, s.unlessCut(func() error { return err })
+}
+
+func (s *deafStore) Renew(ctx context.Context, c idempotency.Claim) error {
+	return s.unlessCut(func() error { return s.MemoryStore.Renew(ctx, c) })
+}
+
+func (s *deafStore) Complete(ctx context.Context, c idempotency.Claim, record []byte) error {
+	return s.unlessCut(func() error { return s.MemoryStore.Complete(ctx, c, record) })
+}
+
+func (s *deafStore) Release(ctx context.Context, c idempotency.Claim) error {
+	return s.unlessCut(func() error { return s.MemoryStore.Release(ctx, c) })
+}
+
+func TestCallerIsNeverToldNoOfWhatRunMayDo(t *testing.T) {
+	for name, c := range map[string]struct {
+		stalls bool
+		ending func(context.Context) error
+	}{
+		"the claim's reply is lost": {}, "a final error is not saved": {false, declines}, "the release fails": {false, doesNothing},
+		"a final error comes too late": {true, declines}, "DoNotStore comes too late": {true, doesNothing},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				deaf := &deafStore{MemoryStore: idempotency.NewMemoryStore()}
+				deaf.cut.Store(c.ending == nil)
+				other := newPayer(t, once.Config{Store: deaf.MemoryStore}, nil)
+				other.run(t)
+				err := newPayer(t, once.Config{Store: deaf}, func(ctx context.Context) error {
+					if deaf.cut.Store(true); c.stalls {
+						time.Sleep(time.Minute + time.Second)
+						deaf.cut.Store(false)
+					}
+					return c.ending(ctx)
+				}).fails(t, "k", idempotency.ErrOutcomeUnknown)
+				assert.NotErrorIs(t, err, once.ErrFinal)
+				time.Sleep(time.Minute)
+				other.ran(t, 1, 1)
+			})
+		})
+	}
+}
+
+func TestFunctionWhoseRecordHasExpiredNeverRunsAgainForItsCaller(t *testing.T) {
+	for name, c := range map[string]struct {
+		byRun  bool
+		status int
+	}{"finished by Run": {true, http.StatusOK}, "finished by another caller": {false, http.StatusInternalServerError}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := newPayer(t, once.Config{}, script(timesOut))
+				s := newSite(t, idempotency.Config{}, calls(p, "k", 100))
+				s.post("k", "")
+				if c.byRun {
+					p.run(t)
+				} else {
+					p.mustPay(t, "k")
+				}
+				time.Sleep(48 * time.Hour)
+				for range 2 {
+					assert.Equal(t, c.status, s.post("k", "").status)
+				}
+				p.ran(t, 2, 1)
+			})
+		})
+	}
+}
+
+func TestDoubtCannotBeMadeFinal(t *testing.T) {
+	inner := newPayer(t, once.Config{}, timesOut)
+	step := effect{name: "charge", work: func(ctx context.Context) error { return once.Final(calls(inner, "k", 100)(ctx)) }}
+	p := newPayer(t, once.Config{}, func(ctx context.Context) error {
+		assert.NotErrorIs(t, step.do(ctx), once.ErrFinal)
+		return step.do(ctx)
+	})
+	p.fails(t, "k", idempotency.ErrOutcomeUnknown)
+}
+
+func TestStepEndsWithItsRun(t *testing.T) {
+	g := newGate(t)
+	var steps context.Context
+	s := newSite(t, idempotency.Config{}, func(ctx context.Context) error {
+		go func() { _ = (&effect{name: "ship", work: g.pass}).do(context.WithoutCancel(ctx)) }()
+		steps = receive(t, g.entered)
+		return status(http.StatusGatewayTimeout)
+	})
+	s.post("k", "")
+	require.Error(t, steps.Err(), "settleTime counts from the run's end")
+}
+
+func TestStepWithNoTimeLeftBlamesNoStore(t *testing.T) {
+	err := newPayer(t, once.Config{}, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 0)
+		defer cancel()
+		return (&effect{name: "charge", work: panics}).do(ctx)
+	}).fails(t, "k", context.DeadlineExceeded)
+	assert.False(t, errors.Is(err, idempotency.ErrStoreUnavailable))
+}
