@@ -37,8 +37,15 @@ pin:
 	for module in $(filter ./contrib/%,$(MODULES)); do go -C $$module mod edit -require $$(go list -m)@$$version; done
 
 soak:
-	IDEMPOTENCY_FULL=1 go test -v -count=1 -timeout 30m ./internal/test/soak
+	IDEMPOTENCY_SOAK=$(or $(IDEMPOTENCY_SOAK),1000000) go test -v -count=1 -timeout 0 ./internal/test/soak
 
+TABLES = $(shell sed -n 's/^func Benchmark\([A-Za-z0-9]*\).*/\1/p' bench/*_test.go) JSON
+TABLE ?= $(TABLES)
+
+# Each table has a process of its own, so that none inherits another's heap. For one alone: make bench TABLE=Redis
 bench:
-	go -C bench test -run '^$$' -bench . -benchtime 1x -timeout 30m
-	go test -run '^$$' -bench . -benchmem ./internal/jsonhash
+	$(if $(filter-out $(TABLES),$(TABLE)),$(error there is no table $(filter-out $(TABLES),$(TABLE)); choose from $(TABLES)))
+	@set -e; for table in $(TABLE); do case $$table in \
+		JSON) go test -run '^$$' -bench . -benchmem ./internal/jsonhash;; \
+		*) go -C bench test -run '^$$' -bench "^Benchmark$$table\$$" -benchtime 1x;; \
+	esac; done

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	fiberredis "github.com/gofiber/storage/redis/v3"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
@@ -22,37 +21,25 @@ func inMemory(tb testing.TB, body []byte) [2]*side {
 	return [2]*side{ours(tb, middleware(tb, idempotency.Config{}), body), theirs(tb, nil, body)}
 }
 
-func onRedisWith(tb testing.TB, options redis.Options, body []byte) [2]*side {
-	connect := func(options redis.Options) *redis.Client {
-		client := redis.NewClient(&options)
-		tb.Cleanup(func() { _ = client.Close() })
-		return client
-	}
-	mw := middleware(tb, idempotency.Config{Store: idempotency.NewRedisStore(connect(options))})
-	return [2]*side{ours(tb, mw, body), theirs(tb, fiberredis.NewFromConnection(connect(options)), body)}
-}
-
-func onPunctualRedis(tb testing.TB, body []byte) [2]*side {
-	return onRedisWith(tb, redis.Options{Addr: testredis.Start(tb).Addr(), ContextTimeoutEnabled: true}, body)
-}
-
-func onRedis(tb testing.TB, body []byte) [2]*side {
-	return onRedisWith(tb, redis.Options{Addr: testredis.Start(tb).Addr()}, body)
+func onRedis(tb testing.TB, addr string, body []byte) [2]*side {
+	mw := middleware(tb, idempotency.Config{Store: idempotency.NewRedisStore(testredis.Client(tb, addr))})
+	return [2]*side{ours(tb, mw, body), theirs(tb, fiberredis.NewFromConnection(testredis.Client(tb, addr)), body)}
 }
 
 func onDistantRedis(tb testing.TB, body []byte) [2]*side {
 	proxy := faultproxy.New(tb, testredis.Start(tb).Addr())
 	proxy.Set(func([]byte) faultproxy.Fault { time.Sleep(time.Millisecond); return faultproxy.Pass })
-	return onRedisWith(tb, redis.Options{Addr: proxy.Addr()}, body)
+	return onRedis(tb, proxy.Addr(), body)
 }
 
+// BenchmarkBesideFiber sends one request at a time. BenchmarkRedis has Redis without the delay.
 func BenchmarkBesideFiber(b *testing.B) {
 	const rounds = 41
 	for _, c := range []struct {
 		name     string
 		pair     pair
 		perRound int
-	}{{"memory", inMemory, 5000}, {"redis", onRedis, 300}, {"redis+ContextTimeoutEnabled", onPunctualRedis, 300}, {"redis+1ms", onDistantRedis, 10}} {
+	}{{"memory", inMemory, 2000}, {"redis+1ms", onDistantRedis, 10}} {
 		for _, size := range []int{200, 1024} {
 			for _, kind := range []string{"first", "replay"} {
 				b.Run(fmt.Sprintf("%s/%dB/%s", c.name, size, kind), func(b *testing.B) {
@@ -108,7 +95,7 @@ func BenchmarkBytesPerRecord(b *testing.B) {
 	b.Run("heap", func(b *testing.B) { weigh(b, inMemory(b, order(200)), newKeys(200_000), liveHeap) })
 	b.Run("redis", func(b *testing.B) {
 		addr := testredis.Start(b).Addr()
-		weigh(b, onRedisWith(b, redis.Options{Addr: addr}, order(200)), newKeys(20_000), func() float64 {
+		weigh(b, onRedis(b, addr, order(200)), newKeys(20_000), func() float64 {
 			used, err := strconv.ParseFloat(testredis.Client(b, addr).InfoMap(b.Context(), "memory").Item("Memory", "used_memory"), 64)
 			if err != nil {
 				b.Fatal(err)

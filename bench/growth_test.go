@@ -40,7 +40,7 @@ func BenchmarkGrowthOfBody(b *testing.B) {
 func BenchmarkGrowthOfRecords(b *testing.B) {
 	const batch = 1000
 	var weighed []*side // or one store could be collected while the next is being weighed
-	for _, records := range []int{200_000, 2_000_000} {
+	for _, records := range []int{60_000, 600_000} {
 		b.Run(fmt.Sprint(records), func(b *testing.B) {
 			s, old, fresh := ours(b, roomy(b, 0), order(200)), newKeys(records), newKeys(51*batch)
 			weighed = append(weighed, s)
@@ -54,16 +54,17 @@ func BenchmarkGrowthOfRecords(b *testing.B) {
 	runtime.KeepAlive(weighed)
 }
 
-// BenchmarkExpiry sends 10,000 requests a second while two million records stay, or expire as fast as they were made.
+// BenchmarkExpiry sends 10,000 requests a second while half a million records stay, or expire as fast as they were made.
 func BenchmarkExpiry(b *testing.B) {
-	for _, keep := range []time.Duration{time.Hour, 15 * time.Second} {
+	const brief = 8 * time.Second
+	for _, keep := range []time.Duration{brief, time.Hour} { // in this order, so that only one store is full at a time
 		b.Run(map[bool]string{true: "staying", false: "expiring"}[keep == time.Hour], func(b *testing.B) {
-			s, keys := ours(b, roomy(b, keep), order(200)), newKeys(2_000_000)
+			s, keys := ours(b, roomy(b, keep), order(200)), newKeys(500_000)
 			start := time.Now()
 			s.send(keys, false)
 			filled := time.Since(start)
 			runtime.GC()
-			time.Sleep(time.Until(start.Add(15 * time.Second)))
+			time.Sleep(time.Until(start.Add(brief)))
 
 			var latencies []float64
 			for end := time.Now().Add(filled + time.Second); time.Now().Before(end); time.Sleep(time.Millisecond) {

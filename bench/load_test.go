@@ -27,6 +27,12 @@ func sqlStore(b *testing.B, source testdb.Source) idempotency.Store {
 	return store
 }
 
+func memoryStore(*testing.B) idempotency.Store { return idempotency.NewMemoryStore() }
+
+func redisStore(b *testing.B) idempotency.Store {
+	return idempotency.NewRedisStore(testredis.Client(b, testredis.Start(b).Addr()))
+}
+
 // BenchmarkLoopback sends first requests over 32 connections. Clients, server and store share the machine.
 func BenchmarkLoopback(b *testing.B) {
 	b.Run("bare", func(b *testing.B) { load(b, http.HandlerFunc(pay)) })
@@ -34,12 +40,7 @@ func BenchmarkLoopback(b *testing.B) {
 		name  string
 		store func(*testing.B) idempotency.Store
 	}{
-		{"memory", func(*testing.B) idempotency.Store { return idempotency.NewMemoryStore() }},
-		{"redis", func(b *testing.B) idempotency.Store {
-			return idempotency.NewRedisStore(testredis.Client(b, testredis.Start(b).Addr()))
-		}},
-		{"postgres", func(b *testing.B) idempotency.Store { return sqlStore(b, testdb.Postgres(b)) }},
-		{"sqlite", func(b *testing.B) idempotency.Store { return sqlStore(b, testdb.SQLite(b)) }},
+		{"memory", memoryStore}, {"redis", redisStore},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			load(b, middleware(b, idempotency.Config{Store: c.store(b)}).Handler(http.HandlerFunc(pay)))
@@ -48,7 +49,7 @@ func BenchmarkLoopback(b *testing.B) {
 }
 
 func load(b *testing.B, h http.Handler) {
-	const duration = 5 * time.Second
+	const duration = 3 * time.Second
 	server := httptest.NewServer(h)
 	defer server.Close()
 	latencies, end := make([][]float64, 32), time.Now().Add(duration)
