@@ -47,22 +47,22 @@ type response struct {
 
 var padding = strings.Repeat("x", 1<<20+1) // enough to need a temporary file
 
-func newOperation(n int, random *rand.Rand, faultOneIn int) *operation {
+func newOperation(n int, random *rand.Rand, set settings) *operation {
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	op := &operation{
 		key: fmt.Sprint("op-", n), route: []string{rerun, rerun, wait, reject}[random.IntN(4)], size: 1 + random.IntN(500),
 		panics: oneIn(50), hangUp: oneIn(10), copies: 1,
 	}
-	if oneIn(4) {
+	if oneIn(set.copiedOneIn) {
 		op.copies = 3
 	}
 	if oneIn(4) {
-		op.flow = newFlow(op.key, random, faultOneIn)
+		op.flow = newFlow(op.key, random, set.faultOneIn)
 		op.route, op.panics = op.flow.route(), false
 		op.neverBack = oneIn(10) || oneIn(3) && slices.ContainsFunc(op.flow.Steps, func(s step) bool { return s.Fault != "" })
 		return op
 	}
-	if oneIn(200) {
+	if oneIn(set.largeOneIn) {
 		op.size = len(padding)
 	}
 	if oneIn(200) {
@@ -110,7 +110,8 @@ const patience = time.Minute
 func (c *clients) retry(ctx context.Context, op *operation, server, often int) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, lease/4) {
+	longest := lease / 4
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, longest) {
 		heard := c.send(ctx, op, server)
 		if heard == final {
 			return
@@ -122,6 +123,9 @@ func (c *clients) retry(ctx context.Context, op *operation, server, often int) {
 				op.problems = append(op.problems, "no final answer")
 			}
 			return
+		}
+		if heard == unfinished { // each run refuses the verdicts on earlier views, so the operators need time between two
+			longest = 4 * lease
 		}
 		server = (server + 1) % 3
 		time.Sleep(pause)

@@ -49,8 +49,8 @@ func (o *operators) list(a *admin.Admin) (doubts []admin.Operation) {
 
 // work goes through the list again and again, until ctx ends. Both read it before either acts, so that they do race.
 // A list is a scan of Redis, so while the clients are busy they rest for longer than it took.
-func (o *operators) work(ctx context.Context, flows map[string]*flow, busy *atomic.Bool) {
-	for pause := lease / 4; backoff.Sleep(ctx, pause); {
+func (o *operators) work(ctx, busy context.Context, flows map[string]*flow) {
+	for backoff.Sleep(ctx, lease/4) {
 		var listed, both sync.WaitGroup
 		start := time.Now()
 		listed.Add(len(o.admins))
@@ -67,9 +67,7 @@ func (o *operators) work(ctx context.Context, flows map[string]*flow, busy *atom
 			})
 		}
 		both.Wait()
-		if pause = lease / 4; busy.Load() {
-			pause = min(max(pause, 3*time.Since(start)), 5*lease)
-		}
+		backoff.Sleep(busy, min(10*time.Since(start), 10*lease))
 	}
 }
 

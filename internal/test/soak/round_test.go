@@ -30,7 +30,7 @@ type round struct {
 func newRound(set settings, first int, c *clients, o *operators) *round {
 	r := &round{settings: set, first: first, flows: map[string]*flow{}, clients: c, operators: o}
 	for n := first; n < min(first+roundSize, set.operations); n++ {
-		op := newOperation(n, rand.New(rand.NewPCG(set.seed, uint64(n))), set.faultOneIn)
+		op := newOperation(n, rand.New(rand.NewPCG(set.seed, uint64(n))), set)
 		if r.ops = append(r.ops, op); op.flow != nil {
 			r.flows[op.key] = op.flow
 		}
@@ -43,11 +43,11 @@ func (r *round) play(t *testing.T) {
 	var all sync.WaitGroup
 	defer all.Wait()
 	defer cancel()
-	var busy atomic.Bool
-	busy.Store(true)
-	all.Go(func() { r.operators.work(ctx, r.flows, &busy) })
+	busy, driven := context.WithCancel(ctx)
+	defer driven()
+	all.Go(func() { r.operators.work(ctx, busy, r.flows) })
 	r.drive(t)
-	busy.Store(false)
+	driven()
 
 	var comingBack sync.WaitGroup
 	for i, op := range r.ops {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,18 +18,26 @@ import (
 	"github.com/idempotency/idempotency/internal/test/testredis"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m, testenv.Children{"server": serve}) }
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // the heaps are small, and would be collected all the time
+	testenv.Main(m, testenv.Children{"server": serve})
+}
 
-const (
-	maxHeapGrowth = 1 << 20 // buffers and tables of net/http, go-redis and the runtime
-	roundSize     = 25_000  // Redis is emptied after each round, which bounds the memory
-)
+// Redis is emptied after each round, which bounds the memory.
+const roundSize = 25_000
 
 // settings say how large the soak is. A small one has its faults closer together.
 type settings struct {
-	seed                                             uint64
-	operations, concurrency, strikeEvery, faultOneIn int
+	seed                    uint64
+	operations, concurrency int
+	strikeEvery             int // operations
+	faultOneIn              int // steps
+	largeOneIn              int // plain requests
+	copiedOneIn             int // operations
 }
+
+// maxHeapGrowth allows for the buffers and tables of net/http, go-redis and the runtime. It does not grow with the operations.
+func (s settings) maxHeapGrowth() int64 { return int64(512+10*s.concurrency) << 10 }
 
 func readSettings(t *testing.T) settings {
 	size := "1200"
@@ -41,9 +50,9 @@ func readSettings(t *testing.T) settings {
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("IDEMPOTENCY_SEED"), "1"), 10, 64)
 	require.NoError(t, err, "IDEMPOTENCY_SEED")
 	if operations < 10_000 {
-		return settings{seed, operations, 48, 190, 4}
+		return settings{seed: seed, operations: operations, concurrency: 48, strikeEvery: 190, faultOneIn: 4, largeOneIn: 200, copiedOneIn: 4}
 	}
-	return settings{seed, operations, 128, 1500, 40}
+	return settings{seed: seed, operations: operations, concurrency: 192, strikeEvery: 1500, faultOneIn: 40, largeOneIn: 2000, copiedOneIn: 12}
 }
 
 func TestSoak(t *testing.T) {
@@ -115,6 +124,6 @@ func TestSoak(t *testing.T) {
 	none("servers with goroutines left", leaking)
 	none("temporary files left", files)
 	line("most heap growth of a server, in bytes", int(growth))
-	assert.Less(t, growth, int64(maxHeapGrowth), "heap growth")
+	assert.Less(t, growth, set.maxHeapGrowth(), "heap growth")
 	t.Logf("seed %d, %v%s", set.seed, time.Since(began).Round(time.Second), &report)
 }
