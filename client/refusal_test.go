@@ -31,6 +31,10 @@ func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
 	}{
 		"PayPal 422":           {answer(422, completing), client.CategoryInProgress},
 		"PayPal 422 in gzip":   {answer(422, gzipped(completing), "Content-Encoding", "gzip"), client.CategoryInProgress},
+		"422 in Brotli":        {answer(422, "\x1b\x52\x00", "Content-Encoding", "br"), client.CategoryServer},
+		"409 in deflate":       {answer(409, "\x78\x9c\xab", "Content-Encoding", "Deflate"), client.CategoryServer},
+		"422 in broken gzip":   {answer(422, gzipped(completing)[:20], "Content-Encoding", "gzip"), client.CategoryServer},
+		"Square's used key":    {answer(400, `{"errors":[{"code":"IDEMPOTENCY_KEY_REUSED"}]}`), client.CategoryServer},
 		"Adyen 409":            {answer(409, "", "transient-error", "true"), client.CategoryInProgress},
 		"Adyen 422":            {answer(422, "", "transient-error", "True"), client.CategoryInProgress},
 		"Adyen 704":            {answer(422, `{"errorCode":"704","message":"request already processed or in progress"}`), client.CategoryInProgress},
@@ -67,6 +71,16 @@ func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
 			requireOutcome(t, want, err)
 			assert.Equal(t, c.category, a.Category)
 		})
+	}
+}
+
+func TestACodedRefusalThatCanBeReadRejects(t *testing.T) {
+	c := onSQLite(t).client(t, client.Config{KeyLifetime: time.Hour})
+	for coding, body := range map[string]string{"gzip": gzipped("declined"), "Identity": "declined"} {
+		req := post(newRemote(t, answer(422, body, "Content-Encoding", coding)).URL, "")
+		req.Header.Set("Accept-Encoding", coding)
+		_, err := c.Do(t.Context(), coding, req)
+		requireOutcome(t, client.ErrRejected, err)
 	}
 }
 

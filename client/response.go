@@ -28,6 +28,9 @@ var (
 	usedKeyCodes = []string{wire.CodeDuplicate, wire.CodeUnreplayable, wire.CodeOutcomeUnknown}
 )
 
+// reusedKeyCode is Square's. Its key is the caller's own, so a payment from before the journal may have it.
+const reusedKeyCode = "idempotency_key_reused"
+
 // statusClientClosed is what nginx and gRPC gateways answer for a request that was cancelled on its way.
 const statusClientClosed = 499
 
@@ -77,7 +80,7 @@ func defaultCategory(r Result) Category {
 
 // refusalCategory takes a 4xx for a refusal only if nothing in it says that the matter is still open.
 func refusalCategory(r Result) Category {
-	text := r.lowerText()
+	text, whole := r.lowerText()
 	mentions := func(codes ...string) bool {
 		return slices.ContainsFunc(codes, func(code string) bool { return bytes.Contains(text, []byte(code)) })
 	}
@@ -85,7 +88,7 @@ func refusalCategory(r Result) Category {
 	invitesRetry := r.Header.Get("Retry-After") != "" || strings.EqualFold(r.Header.Get("Stripe-Should-Retry"), "true")
 
 	switch {
-	case conflict && mentions(usedKeyCodes...):
+	case conflict && mentions(usedKeyCodes...), mentions(reusedKeyCode):
 		return CategoryServer
 	case mentions(inProgressCodes...), strings.EqualFold(r.Header.Get("Transient-Error"), "true"): // the header is Adyen's
 		return CategoryInProgress
@@ -97,7 +100,7 @@ func refusalCategory(r Result) Category {
 		return CategoryRateLimit
 	case invitesRetry:
 		return CategoryServer
-	case r.Truncated && (conflict || r.Status == http.StatusUnprocessableEntity): // its code may be in the part that was cut
+	case !whole && (conflict || r.Status == http.StatusUnprocessableEntity): // its code may be in what could not be read
 		return CategoryServer
 	default:
 		return CategoryValidation
@@ -123,13 +126,17 @@ func requestID(header http.Header) string {
 	return ""
 }
 
-// lowerText returns the body in lower case. It is still in gzip if the request had its own Accept-Encoding.
-func (r Result) lowerText() []byte {
-	body := r.Body
-	if unzipped, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
-		body, _ = io.ReadAll(io.LimitReader(unzipped, 1<<20)) // what can be read is searched
+// lowerText returns what can be read of the body, in lower case, and whether that is all of it.
+// The body is still compressed if the request had its own Accept-Encoding.
+func (r Result) lowerText() (text []byte, whole bool) {
+	const limit = 1 << 20
+	if unzipped, err := gzip.NewReader(bytes.NewReader(r.Body)); err == nil {
+		text, err = io.ReadAll(io.LimitReader(unzipped, limit))
+		return bytes.ToLower(text), err == nil && len(text) < limit && !r.Truncated
 	}
-	return bytes.ToLower(body)
+	coding := r.Header.Get("Content-Encoding")
+	plain := len(r.Body) == 0 || coding == "" || strings.EqualFold(coding, "identity")
+	return bytes.ToLower(r.Body), plain && !r.Truncated
 }
 
 func (r Result) hasContents() bool { return len(r.Header) > 0 || len(r.Body) > 0 }
