@@ -157,7 +157,15 @@ func (v *visit) leave(ctx context.Context) error {
 	if !alert && v.r.due.After(now) {
 		return nil
 	}
-	if err := v.edit(ctx, func(r *record) { r.Progress, alert = v.rules.ClaimAlert(r.Progress, r.now) }); err != nil || !alert {
+	var lapsed bool // an attempt fell due, and was not made while that was allowed
+	err := v.edit(ctx, func(r *record) {
+		lapsed = v.rules.Stranded(r.Progress, r.now) && !v.rules.Stranded(r.Progress, r.due)
+		r.Progress, alert = v.rules.ClaimAlert(r.Progress, r.now)
+	})
+	if err == nil && lapsed {
+		v.logStranded(ctx)
+	}
+	if err != nil || !alert {
 		return err
 	}
 	v.log(ctx, slog.LevelError, "idempotency: an action's outcome is still unknown", v.r,

@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -157,6 +158,33 @@ func TestKeepTryingForOutlastsAnOutage(t *testing.T) {
 			require.NoError(t, sender.Reconcile(t.Context()))
 			assert.Equal(t, c.state, get(t, sender, "a").State)
 			assert.Equal(t, c.state == client.Terminal, len(remote.requests()) == 9)
+		})
+	}
+}
+
+func TestTheLogSaysOnceThatAnOutageHasOutlastedTheKey(t *testing.T) {
+	const usedUp = `"level":"ERROR","msg":"idempotency: an action's attempts are used up`
+	for name, c := range map[string]struct {
+		age      time.Duration
+		requests int
+	}{
+		"the last attempt ends too late for another": {21 * time.Hour, 3},
+		"the next attempt is not made in time":       {22 * time.Hour, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := onSQLite(t)
+			remote := newRemote(t, answer(503, ""), answer(503, ""), answer(503, "", "Retry-After", "3600"))
+			sender := f.client(t, client.Config{KeyLifetime: 24 * time.Hour, KeepTryingFor: 24 * time.Hour, MaxAttempts: 2})
+			_, err := sender.Do(t.Context(), "a", post(remote.URL, ""))
+			requireOutcome(t, client.ErrUnknown, err)
+			require.NotContains(t, f.logs.String(), usedUp)
+
+			for _, d := range []time.Duration{c.age, 0, 99 * time.Hour} {
+				f.age(t, d)
+				require.NoError(t, sender.Reconcile(t.Context()))
+				assert.Equal(t, 1, strings.Count(f.logs.String(), usedUp))
+			}
+			assert.Len(t, remote.requests(), c.requests)
 		})
 	}
 }

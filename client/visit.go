@@ -97,10 +97,14 @@ func (v *visit) attempt(ctx context.Context) error {
 		return err
 	}
 	v.logConflict(ctx, v.r, effect)
-	if v.r.InDoubt() && v.rules.OutOfAttempts(v.r.Progress, v.r.now) {
-		v.log(ctx, slog.LevelError, "idempotency: an action's attempts are used up, and its outcome is unknown", v.r, slog.Int("attempts", v.r.Attempts))
+	if v.rules.Stranded(v.r.Progress, v.r.now) {
+		v.logStranded(ctx)
 	}
 	return nil
+}
+
+func (v *visit) logStranded(ctx context.Context) {
+	v.log(ctx, slog.LevelError, "idempotency: an action's attempts are used up, and its outcome is unknown", v.r, slog.Int("attempts", v.r.Attempts))
 }
 
 // lookUp asks the remote what became of the action, and records the answer.

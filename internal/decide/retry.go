@@ -10,6 +10,12 @@ func (r Rules) OutOfAttempts(p Progress, now time.Time) bool {
 	return r.UsedUp(p) && (r.KeepTryingFor == 0 || !p.nextStart(now).Before(p.Created.Add(r.KeepTryingFor)))
 }
 
+// Stranded reports whether the action is in doubt, has had its MaxAttempts, and will get no more from KeepTryingFor.
+// That ends with the key if the key ends first, unless a lookup can still allow a repeat.
+func (r Rules) Stranded(p Progress, now time.Time) bool {
+	return p.InDoubt() && (r.OutOfAttempts(p, now) || r.UsedUp(p) && r.Next(p, now) == Idle)
+}
+
 // Grant gives the action MaxAttempts new attempts, the first of them at notBefore. If none of them
 // could be sent, it changes nothing and reports false. It lifts no rule of safety: Next still decides each attempt.
 func (r Rules) Grant(p Progress, notBefore, now time.Time) (Progress, bool) {
