@@ -22,6 +22,7 @@ type actionsView struct {
 }
 
 type actionRow struct {
+	Account   string       `json:"account"`
 	ID        string       `json:"id"`
 	Key       string       `json:"key"`
 	Endpoint  string       `json:"endpoint"`
@@ -49,20 +50,60 @@ func listActions(ctx context.Context, c *client.Client, skip int) (actionsView, 
 			if view.Count++; view.Count-skip > pageSize {
 				view.Next = fmt.Sprintf("?skip=%d", skip+pageSize)
 			} else if view.Count > skip {
-				view.Actions = append(view.Actions, actionRow{
-					ID: s.ID, Key: s.Key, Endpoint: s.Endpoint, State: s.State, Conflict: s.Conflict, Attempts: s.Attempts, Status: s.Status,
-					CreatedAt: s.CreatedAt, Stalled: s.Stalled, CanRetry: s.CanRetry, Summary: summarize(s), Age: roughly(time.Since(s.CreatedAt)),
-				})
+				view.Actions = append(view.Actions, rowOfSummary(s))
 			}
 		}
 	}
 	return view, nil
 }
 
+// findActions returns the actions that have the text as their ID or their key, in any state.
+func (a *Admin) findActions(ctx context.Context, text string) (found []actionRow, _ error) {
+	for _, c := range a.cfg.Clients {
+		action, err := c.Get(ctx, text)
+		if errors.Is(err, client.ErrNotFound) {
+			action, err = c.GetByKey(ctx, text)
+		}
+		if err == nil {
+			found = append(found, rowOfAction(action))
+		} else if !errors.Is(err, client.ErrNotFound) {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+func rowOfSummary(s client.Summary) actionRow {
+	return actionRow{
+		Account: s.Account, ID: s.ID, Key: s.Key, Endpoint: s.Endpoint, State: s.State, Conflict: s.Conflict, Attempts: s.Attempts, Status: s.Status,
+		CreatedAt: s.CreatedAt, Stalled: s.Stalled, CanRetry: s.CanRetry, Summary: summarize(s), Age: roughly(time.Since(s.CreatedAt)),
+	}
+}
+
+// rowOfAction has no Retry button, since only the list knows whether a repeat is safe.
+func rowOfAction(a client.Action) actionRow {
+	s := client.Summary{
+		Account: a.Account, ID: a.ID, Key: a.Key, Endpoint: a.Endpoint, State: a.State,
+		Attempts: a.Attempts, Status: a.Result.Status, CreatedAt: a.CreatedAt,
+	}
+	if a.Conflict != nil {
+		s.Conflict = a.Conflict.State
+	}
+	row := rowOfSummary(s)
+	if a.State == client.Unknown {
+		row.Summary = "It may have taken effect. The list says whether it can be retried."
+	}
+	return row
+}
+
 func summarize(s client.Summary) string {
 	switch {
 	case s.Conflict != "":
 		return fmt.Sprintf("It ended as %s, but a later update says %s. Check it at the provider.", s.State, s.Conflict)
+	case s.State == client.Terminal:
+		return "It took effect."
+	case s.State == client.Rejected:
+		return "It did not take effect, and will not."
 	case s.Stalled && s.CanRetry:
 		return "It may have taken effect, and its attempts are used up. A retry is safe."
 	case s.Stalled:
@@ -89,10 +130,7 @@ func (v *visit) retry(ctx context.Context) {
 	case err != nil:
 		v.fail(err)
 	default:
-		v.respond(nil, actionRow{
-			ID: action.ID, Key: action.Key, Endpoint: action.Endpoint, State: action.State,
-			Attempts: action.Attempts, Status: action.Result.Status, CreatedAt: action.CreatedAt,
-		})
+		v.respond(nil, rowOfAction(action))
 	}
 }
 

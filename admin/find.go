@@ -47,14 +47,16 @@ func (a *Admin) find(ctx context.Context, q Query) (found []*reading, err error)
 			found = append(found, r)
 		}
 	}
+	keys, scopes, anyScope := q.keys(), q.scopes(), strings.TrimSpace(q.Scope) == ""
 	switch r, err := a.read(ctx, q.Key); {
-	case err == nil:
+	case err == nil && anyScope:
 		return []*reading{r}, nil
-	case !errors.Is(err, ErrNotFound):
+	case err == nil && (r.Scope == "" || slices.Contains(scopes, r.Scope)): // a user's key can be the ID of another's operation
+		add(r)
+	case err != nil && !errors.Is(err, ErrNotFound):
 		return nil, err
 	}
 
-	keys, scopes := q.keys(), q.scopes()
 	functions := append([]string{strings.TrimSpace(q.Function)}, a.cfg.Functions...)
 	for _, key := range keys {
 		for _, scope := range scopes {
@@ -68,7 +70,6 @@ func (a *Admin) find(ctx context.Context, q Query) (found []*reading, err error)
 			}
 		}
 	}
-	anyScope := strings.TrimSpace(q.Scope) == ""
 	if len(found) > 0 && !anyScope {
 		return found, nil
 	}

@@ -146,18 +146,20 @@ func (v *visit) showFound(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, scanTimeout)
 	defer cancel()
 	found, err := v.find(ctx, q)
-	if err == nil && len(found) == 0 {
-		err = ErrNotFound
+	actions, actionsErr := v.findActions(ctx, strings.TrimSpace(q.Key))
+	if err = cmp.Or(err, actionsErr); err == nil && len(found)+len(actions) == 0 {
+		err = fmt.Errorf("%w; to find one that has completed, give its scope, and for a function its name", ErrNotFound)
 	}
-	if len(found) == 1 {
+	if v.page.Actions = actions; len(found) == 1 && len(actions) == 0 {
 		v.page.Operation = viewOf(found[0], nil)
 	} else {
 		v.page.Found = rowsOf(found)
 	}
 	v.respond(err, struct {
 		Operations []Operation `json:"operations"`
+		Actions    []actionRow `json:"actions,omitempty"`
 		Error      string      `json:"error,omitempty"`
-	}{operations(found), message(err)})
+	}{operations(found), actions, message(err)})
 }
 
 // pageSize is the length of each list on the page.

@@ -140,7 +140,7 @@ func TestSettlingWithCurl(t *testing.T) {
 		{"action=confirm&reason=r&body=" + strings.Repeat("x", maxPost), 413, "too large"},
 		{"action=forget&id=" + id, 400, "action must"},
 		{"action=clear&reason=r&runs=2&id=" + id, 409, "changed"},
-		{"action=find&key=other", 404, "no such operation"},
+		{"action=find&key=other", 404, "give its scope, and for a function its name"},
 		{"action=find&scope=42&key=k", 200, id},
 		{`{"action":"confirm","id":"` + id + `","Reason":"r","by":"mallory","status":201,"body":{"id":7}}`, 200, `"by": "alice"`},
 		{"action=clear&reason=r&id=" + id, 409, "alice"},
@@ -250,6 +250,27 @@ func TestActionsAndRetry(t *testing.T) {
 	contradict(t, safe)
 	clients := site.overview("").Clients
 	assert.Equal(t, []any{client.Unknown, client.Rejected}, []any{clients[0].Actions[0].State, clients[1].Actions[0].Conflict})
+}
+
+func TestActionIsFoundByItsIDOrKey(t *testing.T) {
+	t.Parallel()
+	c, _ := stranded(t, "stripe", 24*time.Hour)
+	action, err := c.Retry(t.Context(), "payout-7")
+	require.NoError(t, err)
+	site := newShop(t, Config{Clients: []*client.Client{c}}).serve()
+	for _, accept := range []string{asCurl, asBrowser} {
+		for _, key := range []string{action.ID, action.Key} {
+			status, body := site.send(accept, "", "action=find&key="+key)
+			assert.Equal(t, 200, status)
+			assert.Contains(t, body, "It took effect.")
+			assert.Contains(t, body, action.Key)
+			assert.NotContains(t, body, "secret")
+		}
+		for _, key := range []string{"other", "%00%ff", strings.Repeat("k", 5000)} {
+			status, _ := site.send(accept, "", "action=find&key="+key)
+			assert.Equal(t, 404, status)
+		}
+	}
 }
 
 // contradict says of the action that took effect that it did not.

@@ -33,6 +33,8 @@ type reading struct {
 	entry      store.Entry
 	book       notes.Book   // its Steps match those of the Operation
 	calledOpen map[int]bool // by step: the function that it called is in the store, and has not completed
+	// calledDone has the notes for the calls that have completed since their caller last knew of them.
+	calledDone []notes.Draft
 	unreadable error
 }
 
@@ -56,7 +58,7 @@ func (a *Admin) read(ctx context.Context, id string) (*reading, error) {
 	}
 	for i, step := range r.book.Steps {
 		r.Steps = append(r.Steps, r.describeStep(step))
-		if step.Function != "" && r.Steps[i].State == StepInDoubt {
+		if state := r.Steps[i].State; step.Function != "" && (state == StepInDoubt || state == StepResultLost) {
 			if err := a.followCall(ctx, r, i); err != nil {
 				return nil, err
 			}
@@ -132,7 +134,13 @@ func (a *Admin) followCall(ctx context.Context, r *reading, i int) error {
 	case err != nil:
 		return err
 	case called.State == StateCompleted:
+		if step.State == StepInDoubt {
+			done := notes.Result{Kind: notes.Lost, Input: called.entry.Fingerprint[:]} // the result stays in the function's record
+			r.calledDone = append(r.calledDone, done.Draft(r.book.Steps[i].ID()))
+		}
 		step.State, step.Repeatable = StepDone, false
+		return nil
+	case step.State == StepResultLost: // the record is that of a later call
 		return nil
 	case called.State == StateAbandoned && called.book.Cleared() && !slices.ContainsFunc(called.book.Steps, tookOrMayTakeEffect):
 		step.State, step.Repeatable = StepNotDone, false

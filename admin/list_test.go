@@ -165,6 +165,20 @@ func TestFind(t *testing.T) {
 	})
 }
 
+// Users choose their keys, so a key can be the ID of somebody else's operation.
+func TestFindKeepsToTheScope(t *testing.T) {
+	s := newShop(t, Config{})
+	refund, _, others := s.refund()
+	_, _ = refund.Do(t.Context(), "tenant", "k", "")
+	own := s.leave(others, crash)
+	for scope, want := range map[string]string{"42": own, "tenant": others, "": others} {
+		ops, err := s.Find(t.Context(), Query{Key: others, Scope: scope})
+		require.NoError(t, err)
+		require.Len(t, ops, 1)
+		assert.Equal(t, want, ops[0].ID, scope)
+	}
+}
+
 func TestNewNamesTheCause(t *testing.T) {
 	_, err := New(Config{Store: struct{ store.Store }{idempotency.NewMemoryStore()}})
 	assert.ErrorIs(t, err, errors.ErrUnsupported)

@@ -58,6 +58,7 @@ type page struct {
 	Later     bool // it is not the list's first page
 	Operation *operationView
 	Found     []row
+	Actions   []actionRow // that were found
 }
 
 func (p page) write(w http.ResponseWriter, status int) error {

@@ -110,6 +110,7 @@ func resultOf(v Verdict, example string) (notes.Result, error) {
 }
 
 // misfit says where valid JSON has another kind than the example. A member that the example lacks may be an omitted one.
+// But if one of the example's is missing too, it is likely misspelt, and the retry would go on with a zero in its place.
 func misfit(name string, value, example json.RawMessage) string {
 	have, want := kindOf(value), kindOf(example)
 	if have != "" && want != "" && have != want {
@@ -119,14 +120,21 @@ func misfit(name string, value, example json.RawMessage) string {
 	if json.Unmarshal(example, &examples) != nil || json.Unmarshal(value, &members) != nil {
 		return ""
 	}
+	missing, unknown := maps.Clone(examples), maps.Clone(members)
 	for _, field := range slices.Sorted(maps.Keys(examples)) {
 		for member, value := range members {
 			if member == field || examples[member] == nil && strings.EqualFold(member, field) { // as encoding/json matches them
 				if problem := misfit(fmt.Sprintf("%q", field), value, examples[field]); problem != "" {
 					return problem
 				}
+				delete(missing, field)
+				delete(unknown, member)
 			}
 		}
+	}
+	if len(missing) > 0 && len(unknown) > 0 {
+		return fmt.Sprintf("%s has %.40q but not %q; correct the name, or give both",
+			name, slices.Sorted(maps.Keys(unknown))[0], slices.Sorted(maps.Keys(missing))[0])
 	}
 	return ""
 }

@@ -187,3 +187,37 @@ func TestCallWhoseRecordIsGoneIsSettledInItsCaller(t *testing.T) {
 	assert.Equal(t, 500, s.pay("k", call).Code)
 	assert.Equal(t, 1, *runs, "what was confirmed does not run again")
 }
+
+// The caller is kept for a month, and the function's own record for a day.
+func TestCompletedCallStaysDoneAfterAVerdictOnItsCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, Config{})
+		refund, runs, called := s.refund()
+		call := func(ctx context.Context) error { _, err := refund.Do(ctx, "tenant", "k", ""); return err }
+		caller := s.leave("k", call)
+		require.NoError(t, s.Clear(t.Context(), called, byAlice))
+		require.NoError(t, call(t.Context()))
+		require.NoError(t, s.Clear(t.Context(), caller, byAlice))
+		assert.Equal(t, StepDone, s.inspect(caller).Steps[0].State)
+
+		time.Sleep(25 * time.Hour)
+		assert.Equal(t, 500, s.pay("k", call).Code)
+		assert.Equal(t, 2, *runs, "the function does not run anew")
+		assert.Equal(t, StepResultLost, s.inspect(caller).Steps[0].State)
+		require.NoError(t, s.Confirm(t.Context(), caller, byAlice.with(201, "refunded")))
+		assert.Equal(t, "refunded", s.pay("k", call).Body.String())
+	})
+}
+
+func TestMisspeltMemberOfAResultIsRefused(t *testing.T) {
+	s := newShop(t, Config{})
+	c := &checkout{fail: true}
+	id := s.leave("k", c.run)
+	err := s.Confirm(t.Context(), id, byAlice.step("charge").with(0, `{"charge_id":"ch_1","cents":5}`))
+	require.ErrorIs(t, err, ErrInvalidVerdict)
+	assert.ErrorContains(t, err, `has "charge_id" but not "id"`)
+
+	require.NoError(t, s.Confirm(t.Context(), id, byAlice.step("charge").with(0, `{"ID":"ch_1","cents":5,"livemode":true}`)))
+	s.pay("k", c.run)
+	assert.Equal(t, charge{"ch_1", 5}, c.got)
+}

@@ -231,7 +231,8 @@ func (s *settlement) seal(ctx context.Context, cipher record.Cipher) (_ store.Am
 		history.ClearedFor = before.ClearedFor // or the engine would take the response for an operator's, which may be replaced
 	}
 	amendment := store.Amendment{ID: entry.ID, Version: entry.Version, Listed: s.listed, Keep: keepAfterVerdict(entry)}
-	for _, draft := range append(s.drafts, history.Draft()) {
+	// The function's record can expire before its caller resumes, and the call must stay done.
+	for _, draft := range slices.Concat(s.drafts, s.on.calledDone, []notes.Draft{history.Draft()}) {
 		note, err := draft.Seal(ctx, cipher, entry.ID, entry.Fingerprint)
 		if err != nil {
 			return amendment, err
