@@ -20,14 +20,14 @@ func TestPruneNamesWhatNobodySettled(t *testing.T) {
 		require.NoError(t, err)
 		for id, retain := range map[string]store.Retention{"done": store.RetainNothing, "retained": store.RetainNotes, "listed": store.RetainAndList} {
 			r := startRun(t, s, newClaim(id, 1))
-			r.mark("a")
+			r.mark("a").Seal()
 			r.write(r.slot, "")
 			r.claim.Retain = retain
 			require.NoError(t, r.complete())
 		}
 		startRun(t, s, newClaim("crashed", 1)).mark("a")
 		kept := startRun(t, s, newClaim("kept", 1))
-		kept.mark("a")
+		kept.mark("a").Seal()
 		expire := `UPDATE idempotency_records SET lease_ends_at = 0, expires_at = 1`
 		if source.IsPostgres() { // an open transaction keeps even an expired row
 			kept.write(kept.slot, "")

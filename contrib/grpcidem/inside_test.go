@@ -164,7 +164,7 @@ func TestAnOperatorConfirmsACall(t *testing.T) {
 	}
 
 	b, confirm := abandon()
-	confirm(`{"id":"pay_9"}`)
+	confirm(`{"@type": "bank.Paiment", "id": "pay_9"}`)
 	b.pay(t).assertRefused(t, codes.AlreadyExists, "IDEMPOTENCY_UNREPLAYABLE")
 	confirm(`{"@type": "type.googleapis.com/bank.Payment", "id": "pay_9"}`)
 	assert.Equal(t, "pay_9", b.pay(t).id)

@@ -24,7 +24,7 @@ type method struct {
 }
 
 func newMethod(guard *once.Guard, name string) *method {
-	m := &method{readOnly: strings.HasPrefix(name, "/grpc.")}
+	m := &method{readOnly: strings.HasPrefix(name, "/grpc.health.v1.Health/") || strings.HasPrefix(name, "/grpc.channelz.v1.Channelz/")}
 	m.function = once.Define(guard, name, func(ctx context.Context, _ input) (outcome, error) {
 		return ctx.Value(callKey{}).(*call).run(ctx)
 	})

@@ -36,6 +36,9 @@ func (p Policy) Retry(ctx context.Context, try func() bool) bool {
 
 // Sleep returns false if ctx ends before d has passed.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	select {
 	case <-time.After(d):
 		return ctx.Err() == nil

@@ -163,7 +163,7 @@ func (r *Run) commit(response record.Response) error {
 // finish rolls the transaction back, and makes the run's last call to the store.
 func (r *Run) finish(act action, response record.Response) {
 	l := &r.lock
-	l.rollBack(&r.lock.tx)
+	l.rollBack(&l.tx)
 	if r.save.action = act; !r.Recorded() {
 		r.ended = true
 		return
@@ -171,7 +171,8 @@ func (r *Run) finish(act action, response record.Response) {
 	if act == abandon {
 		l.e.Log().ErrorContext(l.ctx, "idempotency: the run left no outcome", "id", r.op.ID)
 	}
-	r.lateRelease = act == release && l.lease.Left() <= 0
+	late := l.lease.Left() <= 0
+	r.lateRelease = act == release && late
 	r.save.prepare(act, response, r.steps.report(act))
 	switch err := r.save.try(l.ctx, nil); {
 	case err == nil:
@@ -186,7 +187,9 @@ func (r *Run) finish(act action, response record.Response) {
 		r.save.later(err)
 		return
 	}
-	l.unlock()
+	if l.unlock(); late {
+		r.save.afterLease(l.ctx)
+	}
 }
 
 func (r *Run) finished(outcome Outcome) {

@@ -25,6 +25,7 @@ type save struct {
 
 // A stepsReport is what a run's notes need at its end.
 type stepsReport struct {
+	run    int           // its number
 	notes  []notes.Draft // not written yet
 	retain store.Retention
 	// undelivered means that Guard.Run has the result, and not a caller, who can come back for as long as a doubt lasts.
@@ -118,6 +119,17 @@ func (s *save) seal(ctx context.Context) error {
 	return err
 }
 
+// afterLease follows a call that was made when the lease may have been over.
+func (s *save) afterLease(ctx context.Context) {
+	l := s.lock
+	if s.action == release || l.e.notebook == nil {
+		return
+	}
+	if err := withdrawClearance(ctx, l, s.run); err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, store.ErrNotFound) {
+		l.e.Log().WarnContext(ctx, "idempotency: cannot see whether an operator has cleared a run that went on", "id", l.base.ID, "error", err)
+	}
+}
+
 // later goes on trying in the background, under the lease, until the call is made, superseded or expired.
 func (s *save) later(cause error) {
 	l, claim := s.lock, s.lock.claim()
@@ -129,7 +141,11 @@ func (s *save) later(cause error) {
 		retries.Retry(ctx, func() bool {
 			defer deadline.Recover(&err)
 			err = s.try(ctx, nil)
-			return err == nil || errors.Is(err, store.ErrLockLost)
+			settled := err == nil || errors.Is(err, store.ErrLockLost)
+			if settled && l.lease.Left() <= 0 {
+				s.afterLease(ctx)
+			}
+			return settled
 		})
 		if err != nil {
 			log.ErrorContext(l.ctx, "idempotency: gave up on saving the outcome", "error", err)

@@ -208,7 +208,8 @@ func (s *Steps) seal() (inDoubt bool) {
 func (s *Steps) report(act action) (report stepsReport) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stop := notes.Stop{Run: s.number()}
+	report.run = s.number()
+	stop := notes.Stop{Run: report.run}
 	var inDoubt []string
 	report.notes, report.undelivered = slices.Clone(s.unwritten), s.earlier != nil && s.earlier.History.Resumed
 	for _, state := range s.byID {
@@ -238,7 +239,7 @@ func (s *Steps) report(act action) (report stepsReport) {
 		report.retain = store.RetainNotes
 		return report
 	default:
-		return stepsReport{}
+		return stepsReport{run: report.run}
 	}
 	report.notes = append(report.notes, stop.Draft())
 	return report

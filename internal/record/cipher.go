@@ -55,8 +55,12 @@ func (c Cipher) Open(ctx context.Context, p Place, stored []byte) ([]byte, error
 
 // call hands over a copy, since the cipher may outlive its deadline, or work in place.
 func (c Cipher) call(ctx context.Context, method func(data, associated []byte) ([]byte, error), p Place, data []byte) ([]byte, error) {
+	associated := p.append([]byte("idempotency record "))
+	if _, local := c.AEAD.(*keyring.Keyring); local { // it does neither, and a goroutine would cost more than its work
+		return method(data, associated)
+	}
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	data, associated := bytes.Clone(data), p.append([]byte("idempotency record "))
+	data = bytes.Clone(data)
 	return deadline.Call(ctx, func() ([]byte, error) { return method(data, associated) })
 }

@@ -1,0 +1,49 @@
+package admin
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/once"
+)
+
+// A stalledStore gets no renewal through.
+type stalledStore struct{ *idempotency.MemoryStore }
+
+func (stalledStore) Renew(context.Context, idempotency.Claim) error { return errCut }
+
+func TestRunThatGoesOnAfterAClearIsInDoubtAgain(t *testing.T) {
+	for _, step := range []string{"", "charge"} {
+		synctest.Test(t, func(t *testing.T) {
+			memory, charges := idempotency.NewMemoryStore(), 0
+			frozen, s := newShop(t, Config{Store: stalledStore{memory}}), newShop(t, Config{Store: memory})
+			charge := func(context.Context, string) (int, error) { time.Sleep(time.Hour); charges++; return 0, nil }
+			do := func(ctx context.Context) (err error) {
+				if step == "" {
+					_, err = charge(ctx, "")
+				} else {
+					_, err = once.Step(ctx, step, charge)
+				}
+				return err
+			}
+			go frozen.pay("k", do)
+			time.Sleep(time.Minute)
+			id := s.mw.ID("user:42", "k")
+			require.NoError(t, s.Clear(t.Context(), id, byAlice.step(step)))
+			time.Sleep(time.Hour)
+
+			op, err := s.Inspect(t.Context(), id)
+			require.NoError(t, err)
+			assert.True(t, op.InDoubt)
+			assert.Contains(t, s.pay("k", do).Body.String(), idempotency.ErrOutcomeUnknown.Code)
+			assert.Equal(t, 1, charges)
+			assert.NoError(t, s.Confirm(t.Context(), id, byAlice.step(step)))
+		})
+	}
+}
