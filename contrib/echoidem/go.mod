@@ -6,7 +6,7 @@ replace github.com/idempotency/idempotency => ../..
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/idempotency/idempotency v0.0.0-20261226105417-bb8bf9a719ef
+	github.com/idempotency/idempotency v0.0.0-20261226111122-1b00d32558a9
 	github.com/stretchr/testify v1.12.1
 )
 
