@@ -13,12 +13,12 @@ demo:
 oncall:
 	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/oncall
 
-# Allocations are counted in a run of their own, since the race detector adds to them.
+# Allocations are counted in a run of their own, since the race detector adds to them. Vetting is left to lint.
 test:
-	@export IDEMPOTENCY_SKIP_LOG=$$(mktemp); status=0; race=$(RACE); \
+	@export IDEMPOTENCY_SKIP_LOG=$$(mktemp) GORACE="atexit_sleep_ms=0 $$GORACE"; status=0; race=$(RACE); \
 	[ -n "$$race" ] || echo "the race detector is off for want of a C compiler" >"$$IDEMPOTENCY_SKIP_LOG"; \
-	for module in $(MODULES); do go -C $$module test $$race -count=1 $(TESTFLAGS) ./... || status=1; done; \
-	[ -z "$$race" ] || go test -count=1 -run '^TestAllocations$$' . || status=1; \
+	for module in $(MODULES); do go -C $$module test $$race -vet=off -count=1 $(TESTFLAGS) ./... || status=1; done; \
+	[ -z "$$race" ] || go test -vet=off -count=1 -run '^TestAllocations$$' . || status=1; \
 	sort -u "$$IDEMPOTENCY_SKIP_LOG"; rm "$$IDEMPOTENCY_SKIP_LOG"; exit $$status
 
 # The same tests at their full sizes: a million rows, a hundred kills.

@@ -44,7 +44,7 @@ func notCommitted(cause error) *refusal.Error {
 
 // mayBeResumed answers a function's claim that failed. If it has arrived and is not taken back in time, it looks like a crash.
 func mayBeResumed(cause error) *refusal.Error {
-	e := refusal.Saying(refusal.StoreUnavailable, "The store is unavailable. The function has not run, but Guard.Run may yet run it. Retry with the same key.")
+	e := refusal.Saying(refusal.StoreUnavailable, "The idempotency store is unavailable. The call has not run, but may yet be resumed. Retry with the same key.")
 	return refusal.Because(e, inDoubt{cause})
 }
 
