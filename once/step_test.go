@@ -336,3 +336,36 @@ func TestLaterOperationUnderTheSameKeyHasNoSteps(t *testing.T) {
 		assert.NotEqual(t, step.keys[0], step.keys[1], "another input must not get the provider's replay")
 	})
 }
+
+// A renamingStore was written before there were notebooks, and has inherited one that knows its entries by other IDs.
+type renamingStore struct{ *idempotency.MemoryStore }
+
+func renamed(c idempotency.Claim) idempotency.Claim { c.ID = "tenant/" + c.ID; return c }
+
+func (s renamingStore) Acquire(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
+	return s.MemoryStore.Acquire(ctx, renamed(c))
+}
+
+func (s renamingStore) Renew(ctx context.Context, c idempotency.Claim) error {
+	return s.MemoryStore.Renew(ctx, renamed(c))
+}
+
+func (s renamingStore) Complete(ctx context.Context, c idempotency.Claim, record []byte) error {
+	return s.MemoryStore.Complete(ctx, renamed(c), record)
+}
+
+func (s renamingStore) Abandon(ctx context.Context, c idempotency.Claim) error {
+	return s.MemoryStore.Abandon(ctx, renamed(c))
+}
+
+func TestWrapperThatEmbedsAStoreAndRewritesIDsStillRecovers(t *testing.T) {
+	cfg := once.Config{Store: renamingStore{idempotency.NewMemoryStore()}}
+	p := newPayer(t, cfg, script(timesOut))
+	p.fails(t, "k", errTimeout)
+	assert.Equal(t, p.mustPay(t, "k"), p.mustPay(t, "k"))
+	p.ran(t, 2, 1)
+
+	step := effect{name: "charge"}
+	require.Error(t, newPayer(t, cfg, step.do).fails(t, "with a step"))
+	assert.Zero(t, step.attempts())
+}
