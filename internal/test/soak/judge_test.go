@@ -3,6 +3,7 @@ package soak
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -16,7 +17,9 @@ type tally struct {
 	operations, panics, recovered, unknown                      int
 
 	// The documented limits allow these.
-	superseded, overtaken, lateEffects int
+	superseded, overtaken, lateEffects, verdictsAgain int
+
+	withdrawn map[string]string // in this round; see withdrawnKey
 
 	// These are breaches.
 	silentReruns, rejectedReruns, stolen, twoResponses, wrong    int
@@ -31,6 +34,8 @@ func (v *tally) breaches() int {
 // judge compares what the clients saw with the ledger.
 func (v *tally) judge(t *testing.T, l ledger, ops []*operation) {
 	unsaved, err := l.SMembersMap(t.Context(), unsavedKey).Result()
+	require.NoError(t, err)
+	v.withdrawn, err = l.HGetAll(t.Context(), withdrawnKey).Result()
 	require.NoError(t, err)
 	for batch := range slices.Chunk(ops, 1000) {
 		lists, err := l.Pipelined(t.Context(), func(pipe redis.Pipeliner) error {
@@ -183,12 +188,14 @@ func (v *tally) addStep(f *flow, s step, lines []line) {
 
 // addVerdicts wants one winner for each doubt, and under AbandonedReject a verdict for each rerun.
 func (v *tally) addVerdicts(f *flow, lines []line) {
-	won, unexplained := map[line]bool{}, map[string]int{}
+	won, unexplained := map[line]int{}, map[string]int{}
 	for _, e := range lines {
 		if e.What == verdictWon {
 			doubt := line{Operation: e.Operation, Step: e.Step, Runs: e.Runs}
-			v.twoVerdicts += count(won[doubt])
-			won[doubt] = true
+			withdrawn, _ := strconv.Atoi(v.withdrawn[e.Operation])
+			v.twoVerdicts += count(won[doubt] > withdrawn)
+			v.verdictsAgain += count(0 < won[doubt] && won[doubt] <= withdrawn)
+			won[doubt]++
 		}
 		unexplained[e.Operation] += count(e.What == reran) - count(e.What == verdictWon)
 	}

@@ -3,6 +3,7 @@ package soak
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -89,4 +90,26 @@ func isLate(lines []line, i int) bool {
 	return slices.ContainsFunc(lines[:i], func(e line) bool {
 		return e.What == looked && e.Step == lines[i].Step && e.At.Sub(lines[i].Since) >= lease-clockSlack
 	})
+}
+
+// withdrawnKey counts, by operation, the Clears that were withdrawn because their run had gone on.
+const withdrawnKey = "withdrawn"
+
+// A withdrawalLog counts them from a server's log, which has each before the store does.
+type withdrawalLog struct {
+	slog.Handler
+	ledger ledger
+}
+
+func (withdrawalLog) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelError
+}
+
+func (l withdrawalLog) Handle(ctx context.Context, r slog.Record) error {
+	if strings.Contains(r.Message, "had cleared has gone on") {
+		for attr := range r.Attrs {
+			l.ledger.HIncrBy(context.WithoutCancel(ctx), withdrawnKey, attr.Value.String(), 1)
+		}
+	}
+	return nil
 }

@@ -143,7 +143,7 @@ func serve(args []string) error {
 	ledger := openLedger(ledgerAddr)
 	config := idempotency.Config{
 		Store: idempotency.NewRedisStore(rdb), Scope: idempotency.ScopeGlobal, LockTTL: lease, StoreTimeout: time.Second,
-		Logger:  slog.New(slog.DiscardHandler),
+		Logger:  slog.New(withdrawalLog{slog.DiscardHandler, ledger}),
 		Observe: func(r *http.Request, e idempotency.Event) { observe(r.Context(), ledger, e) },
 	}
 	lenient, err := idempotency.New(config)

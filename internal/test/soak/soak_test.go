@@ -111,6 +111,7 @@ func TestSoak(t *testing.T) {
 	line("responses sent unsaved, and then superseded (allowed)", v.superseded)
 	line("runs overtaken while frozen (allowed)", v.overtaken)
 	line("second effects by a run that outlived its lease (allowed)", v.lateEffects)
+	line("second verdicts, after a cleared run went on (allowed)", v.verdictsAgain)
 	none("other second effects", v.twoEffects)
 	none("finished steps run again", v.finishedReran)
 	none("steps with two different results", v.twoStepResults)
