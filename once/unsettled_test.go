@@ -132,3 +132,26 @@ func TestStepWithNoTimeLeftBlamesNoStore(t *testing.T) {
 	}).fails(t, "k", context.DeadlineExceeded)
 	assert.False(t, errors.Is(err, idempotency.ErrStoreUnavailable))
 }
+
+// A slowRenewals store takes a second to get each renewal.
+type slowRenewals struct{ *idempotency.MemoryStore }
+
+func (s slowRenewals) Renew(ctx context.Context, c idempotency.Claim) error {
+	time.Sleep(time.Second)
+	return s.MemoryStore.Renew(ctx, c)
+}
+
+func TestRenewalThatCrossesAMarkDoesNotShortenTheDoubt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory := idempotency.NewMemoryStore()
+		newSite(t, idempotency.Config{Store: slowRenewals{memory}}, func(ctx context.Context) error {
+			time.Sleep(10*time.Second + time.Second/2)
+			return (&effect{name: "charge", work: func(ctx context.Context) error {
+				time.Sleep(5 * time.Second)
+				op, _ := idempotency.FromContext(ctx)
+				assert.Greater(t, time.Until(inspect(t, memory, op.ID).Expires), 29*24*time.Hour)
+				return nil
+			}}).do(ctx)
+		}).post("k", "")
+	})
+}

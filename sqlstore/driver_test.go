@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/sqlstore"
 )
 
 // A faultyDriver wraps another as old wrappers do, with only the methods that every driver has. One call can panic.
@@ -21,6 +23,8 @@ type faultyDriver struct {
 	dsn       string
 	countdown atomic.Int32 // of the store's statements
 	atCommit  atomic.Bool
+
+	bareCommit bool // Commit is the statement and nothing more
 }
 
 func (d *faultyDriver) Driver() driver.Driver { return d }
@@ -56,17 +60,22 @@ func (c faultyConn) ExecContext(ctx context.Context, query string, args []driver
 
 func (c faultyConn) Begin() (driver.Tx, error) {
 	tx, err := c.Conn.Begin() //nolint:staticcheck // as in an old wrapper
-	return faultyTx{tx, c.d}, err
+	return faultyTx{tx, c.scripts, c.d}, err
 }
 
 type faultyTx struct {
 	driver.Tx
-	d *faultyDriver
+	scripts driver.ExecerContext
+	d       *faultyDriver
 }
 
 func (tx faultyTx) Commit() error {
 	if tx.d.atCommit.Swap(false) {
 		panic("a driver's bug")
+	}
+	if tx.d.bareCommit {
+		_, err := tx.scripts.ExecContext(context.Background(), "COMMIT", nil)
+		return err
 	}
 	return tx.Tx.Commit()
 }
@@ -99,4 +108,26 @@ func TestPanicInTheDriverFailsOneRequest(t *testing.T) {
 		post(s.url, "commit").isRefusal(t, idempotency.ErrStoreUnavailable)
 		s.paidOnce("commit", retry(s.url, "commit"))
 	})
+}
+
+// Some SQLite drivers leave the transaction open when its COMMIT fails.
+func TestFailedCommitLeavesNoTransactionInThePool(t *testing.T) {
+	t.Parallel()
+	source := testdb.SQLite(t)
+	db := sql.OpenDB(&faultyDriver{inner: source.Open(t).Driver(), dsn: source.DSN + "&_pragma=foreign_keys(1)", bareCommit: true})
+	t.Cleanup(func() { _ = db.Close() })
+	db.SetMaxOpenConns(1)
+	s := newShop(t, &database{DB: db}, idempotency.Config{}, func(w http.ResponseWriter, r *http.Request) {
+		tx, err := sqlstore.Tx(r.Context())
+		if assert.NoError(t, err) && r.Header.Get("X-Retry") == "" {
+			_, err = tx.ExecContext(r.Context(), `INSERT INTO refunds VALUES ('no such payment')`)
+			assert.NoError(t, err)
+		}
+		pay(w, r)
+	})
+	s.exec(`CREATE TABLE refunds (payment TEXT REFERENCES payments DEFERRABLE INITIALLY DEFERRED)`)
+	post(s.url, "k").isRefusal(t, idempotency.ErrStoreUnavailable)
+	r := retry(s.url, "k")
+	assert.False(t, r.replayed)
+	s.paidOnce("k", r)
 }

@@ -36,7 +36,7 @@ func (p pool) Query(ctx context.Context, s sqlcore.Statement) (rows []sqlcore.Ro
 
 func (p pool) Begin(ctx context.Context, first sqlcore.Statement) (tx sqlcore.Tx, rows []sqlcore.Row, err error) {
 	err = p.borrow(ctx, func(conn *sql.Conn) (err error) {
-		s := &session{conn: conn}
+		s := &session{conn: conn, sqlite: p.file != ""}
 		if err = s.begin(ctx, p.isolation); err == nil {
 			rows, err = s.Query(ctx, first)
 		}

@@ -6,9 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/txn"
+	"github.com/idempotency/idempotency/sqlstore"
 	"github.com/idempotency/idempotency/store"
 )
 
@@ -88,3 +91,21 @@ func unfinished(t *testing.T, s anyStore, resumable bool) (ids []string) {
 }
 
 const endLeases = `UPDATE idempotency_records SET lease_ends_at = 0`
+
+func TestAbandonedRunWhoseTransactionLingersIsInProgress(t *testing.T) {
+	each(t, func(t *testing.T, source backend) {
+		if !source.IsPostgres() {
+			return
+		}
+		s, err := newShop(t, source.Open(t), idempotency.Config{}, pay).db.newStore(t, sqlstore.Config{})
+		require.NoError(t, err)
+		r := startRun(t, s, newClaim("k", 1))
+		r.write(r.slot, "")
+		require.NoError(t, s.Abandon(t.Context(), r.claim))
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		found, err := s.Acquire(ctx, newClaim("k", 2))
+		require.NoError(t, err)
+		assert.Equal(t, store.StateLocked, found.State)
+	})
+}

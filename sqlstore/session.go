@@ -22,6 +22,8 @@ type session struct {
 	lent sync.WaitGroup
 	cut  context.CancelFunc // ends the transaction's own context, at which database/sql rolls back
 
+	sqlite bool
+
 	panicked bool // the driver has, so the connection is in no known state
 	stuck    bool // it did so where database/sql keeps the connection for ever
 }
@@ -79,6 +81,12 @@ func (s *session) Exec(ctx context.Context, statement sqlcore.Statement) (int64,
 func (s *session) Commit(ctx context.Context, last sqlcore.Statement) error {
 	if last.SQL != "" {
 		if _, err := s.Exec(ctx, last); err != nil {
+			return err
+		}
+	}
+	if s.sqlite {
+		// A COMMIT that fails leaves SQLite's transaction open. After Commit, database/sql would not let Close roll it back.
+		if _, err := s.Exec(ctx, sqlcore.Statement{SQL: `COMMIT; BEGIN`}); err != nil {
 			return err
 		}
 	}

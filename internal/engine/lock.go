@@ -52,6 +52,9 @@ func (l *lock) call(ctx context.Context, call storeCall) error {
 func (l *lock) renew(s store.Store, ctx context.Context, c store.Claim) error { //nolint:revive // it has the shape of Store.Renew
 	sent, unwritten := time.Now(), l.tx.StepHasOnlyWriter()
 	err := s.Renew(ctx, c)
+	if now := l.claim(); err == nil && now.CacheDuration != c.CacheDuration { // the first step's mark may have arrived before it
+		err = s.Renew(ctx, now)
+	}
 	// That transaction keeps others out, but after a crash the store would show an older lease.
 	if unwritten = unwritten || l.tx.StepHasOnlyWriter(); err == nil && (!unwritten || l.lookups.Load() == 0) {
 		l.lease.Confirm(sent.Add(c.LockTTL))

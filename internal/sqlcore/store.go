@@ -120,18 +120,18 @@ func (s *Store) contend(ctx context.Context, c store.Claim) (store.Record, error
 		now, _ := state(rows[0].text(0)).split()
 		return store.Record{State: lockStates[now]}, nil
 	}
-	if !r.exists() && !t.isSQLite() {
-		// The first release can delete a row from under a transaction.
-		if open, err := t.probe(ctx, c.ID); err != nil || open && s.isMissing(ctx, c.ID) {
+	if !t.isSQLite() {
+		// A transaction can outlast its run's Abandon, and the first release can delete a row from under one.
+		if open, err := t.probe(ctx, c.ID); err != nil || open && s.isStill(ctx, c.ID, r) {
 			return store.Record{State: store.StateLocked, Fingerprint: c.Fingerprint}, err
 		}
 	}
 	return store.Record{}, nil
 }
 
-func (s *Store) isMissing(ctx context.Context, id string) bool {
+func (s *Store) isStill(ctx context.Context, id string, was row) bool {
 	r, _, err := s.table.load(ctx, s.table.records.read, id)
-	return err == nil && !r.exists()
+	return err == nil && r.version() == was.version()
 }
 
 // Renew implements [store.Store].
