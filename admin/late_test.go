@@ -23,12 +23,12 @@ func TestRunThatGoesOnAfterAClearIsInDoubtAgain(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			memory, charges := idempotency.NewMemoryStore(), 0
 			frozen, s := newShop(t, Config{Store: stalledStore{memory}}), newShop(t, Config{Store: memory})
-			charge := func(context.Context, string) (int, error) { time.Sleep(time.Hour); charges++; return 0, nil }
+			charge := func() int { time.Sleep(time.Hour); charges++; return charges }
 			do := func(ctx context.Context) (err error) {
 				if step == "" {
-					_, err = charge(ctx, "")
+					charge()
 				} else {
-					_, err = once.Step(ctx, step, charge)
+					_, err = once.Step(ctx, step, func(context.Context, string) (int, error) { return charge(), nil })
 				}
 				return err
 			}

@@ -138,9 +138,9 @@ func ExampleLookup() {
 		shipments[reference] = "parcel 1"
 		return "", context.DeadlineExceeded // the carrier's reply is lost
 	}
-	findByReference := func(_ context.Context, reference string) (string, bool, error) {
+	findByReference := func(ctx context.Context, reference string) (string, bool, error) {
 		parcel, found := shipments[reference]
-		return parcel, found, nil
+		return parcel, found, ctx.Err()
 	}
 	ship := once.Define(quietGuard(), "ship", func(ctx context.Context, _ struct{}) (string, error) {
 		parcel, err := once.Step(ctx, "ship", book, once.Lookup(findByReference, time.Minute))

@@ -45,10 +45,10 @@ func (g *gate) pass(ctx context.Context) error {
 }
 
 // start returns the receipt, or the text of the error.
-func (p *payer) start(t *testing.T, key string) <-chan string {
+func (p *payer) start(t *testing.T) <-chan string {
 	done := make(chan string, 1)
 	go func() {
-		receipt, err := p.pay(t, key)
+		receipt, err := p.pay(t, "k")
 		if err != nil {
 			receipt = err.Error()
 		}
@@ -63,7 +63,7 @@ func TestF01BurstOverTwoProcesses(t *testing.T) {
 		payers := []*payer{newPayer(t, once.Config{Store: b.Store(t)}, slow), newPayer(t, once.Config{Store: b.Store(t)}, slow)}
 		var results []<-chan string
 		for i := range 200 {
-			results = append(results, payers[i%2].start(t, "k"))
+			results = append(results, payers[i%2].start(t))
 		}
 		seen := map[string]bool{}
 		for _, result := range results {
@@ -85,7 +85,7 @@ func TestF02FunctionOutlastsTheLease(t *testing.T) {
 				b, g := teststore.New(t, name), newGate(t)
 				step := effect{name: "slow", work: g.pass}
 				owner, other := newPayer(t, once.Config{Store: b.Store(t), LockTTL: lockTTL}, step.do), newPayer(t, once.Config{Store: b.Store(t)}, nil)
-				first := owner.start(t, "k")
+				first := owner.start(t)
 				ctx := receive(t, g.entered)
 				for start := time.Now(); time.Since(start) < 3*lockTTL; time.Sleep(50 * time.Millisecond) {
 					other.fails(t, "k", idempotency.ErrInProgress)
@@ -235,7 +235,7 @@ func TestF10AnotherInputUnderOneKey(t *testing.T) {
 			_, err := p.Do(t.Context(), "user:1", "k", 200)
 			assert.ErrorIs(t, err, idempotency.ErrMismatch)
 		}
-		first := p.start(t, "k")
+		first := p.start(t)
 		receive(t, g.entered)
 		mismatches()
 		g.open()
@@ -308,7 +308,7 @@ func TestF24WaitersGetTheResult(t *testing.T) {
 		p := newPayer(t, once.Config{Store: b.Store(t), OnInFlight: idempotency.InFlightWait, WaitTimeout: patience}, g.pass)
 		var results []<-chan string
 		for range 100 {
-			results = append(results, p.start(t, "k"))
+			results = append(results, p.start(t))
 		}
 		receive(t, g.entered)
 		g.open()

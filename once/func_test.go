@@ -25,23 +25,24 @@ func TestHowAFunctionEnds(t *testing.T) {
 	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
 		cfg := once.Config{Store: b.Store(t)}
 		p := newPayer(t, cfg, nil)
-		assert.Equal(t, p.mustPay(t, "result"), p.mustPay(t, "result"))
+		first := p.mustPay(t, "result")
+		assert.Equal(t, first, p.mustPay(t, "result"))
 		p.ran(t, 1, 0)
 
 		p = newPayer(t, cfg, declines)
 		p.fails(t, "final", once.ErrFinal, errDeclined)
-		err := p.fails(t, "final", once.ErrFinal)
+		err := p.failure(t, "final", once.ErrFinal)
 		assert.EqualError(t, err, errDeclined.Error())
 		assert.NotErrorIs(t, err, idempotency.ErrOutcomeUnknown)
 		p.ran(t, 1, 0)
 
 		p = newPayer(t, cfg, script(doesNothing))
-		assert.NotErrorIs(t, p.fails(t, "nothing", errTimeout), idempotency.ErrOutcomeUnknown)
+		assert.NotErrorIs(t, p.failure(t, "nothing", errTimeout), idempotency.ErrOutcomeUnknown)
 		p.mustPay(t, "nothing")
 		p.ran(t, 2, 0)
 
 		p = newPayer(t, cfg, script(timesOut, doesNothing))
-		assert.EqualError(t, p.fails(t, "error", errTimeout, idempotency.ErrOutcomeUnknown), errTimeout.Error())
+		assert.EqualError(t, p.failure(t, "error", errTimeout, idempotency.ErrOutcomeUnknown), errTimeout.Error())
 		p.fails(t, "error", idempotency.ErrOutcomeUnknown) // DoNotStore does not undo the first run
 		p.mustPay(t, "error")
 		p.ran(t, 3, 2)

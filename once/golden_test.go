@@ -98,7 +98,7 @@ func TestGoldenEntriesOpen(t *testing.T) {
 			go func() { done <- pay.guard.Run(ctx) }()
 			eventually(t, func() bool { return inspect(t, memory, e.ID).State == store.StateCompleted })
 			stop()
-			<-done
+			require.ErrorIs(t, <-done, context.Canceled)
 		}
 		got, err := pay.Do(t.Context(), "user:42", e.Key, goldenInput{1999, "eur"})
 		switch e.Key {

@@ -96,9 +96,9 @@ func TestWhatAnEndedOperationKeeps(t *testing.T) {
 	})
 }
 
-func calls(p *payer, key string, amount int) func(context.Context) error {
+func calls(p *payer, amount int) func(context.Context) error {
 	return func(ctx context.Context) error {
-		_, err := p.Do(ctx, "user:1", key, amount)
+		_, err := p.Do(ctx, "user:1", "k", amount)
 		return err
 	}
 }
@@ -110,7 +110,7 @@ func TestUnfinishedFunctionKeepsItsHandlerUnfinished(t *testing.T) {
 				key := strconv.Itoa(int(code))
 				p := newPayer(t, once.Config{LockTTL: 50 * time.Millisecond}, script(timesOut))
 				s := newSite(t, idempotency.Config{Store: handlers}, func(ctx context.Context) error {
-					if err := calls(p, "k", 100)(ctx); err != nil {
+					if err := calls(p, 100)(ctx); err != nil {
 						assert.ErrorIs(t, err, idempotency.ErrOutcomeUnknown)
 						return code
 					}
@@ -129,7 +129,7 @@ func TestUnfinishedFunctionKeepsItsHandlerUnfinished(t *testing.T) {
 func TestFunctionThatHasEndedLetsItsHandlerDecline(t *testing.T) {
 	for name, work := range map[string]func(context.Context) error{"final": declines, "nothing happened": doesNothing, "result": nil} {
 		p := newPayer(t, once.Config{}, work)
-		s := newSite(t, idempotency.Config{}, inOrder(ignoring(calls(p, "k", 100)), ignoring(calls(p, "k", 200)), status(http.StatusPaymentRequired).answer))
+		s := newSite(t, idempotency.Config{}, inOrder(ignoring(calls(p, 100)), ignoring(calls(p, 200)), status(http.StatusPaymentRequired).answer))
 		s.post("k", "")
 		assert.True(t, s.post("k", "").replayed, name)
 		assert.Empty(t, s.log.String(), name)
@@ -142,7 +142,7 @@ func TestHandlerRemembersAFunctionLongerThanItsRecordLasts(t *testing.T) {
 			p, amount := newPayer(t, once.Config{}, nil), 100
 			var err error
 			s := newSite(t, idempotency.Config{MaxResponseBytes: limit}, inOrder(func(ctx context.Context) error {
-				err = inOrder(calls(p, "k", amount), calls(p, "k", amount))(ctx)
+				err = inOrder(calls(p, amount), calls(p, amount))(ctx)
 				return err
 			}, script(timesOut)))
 			s.post("k", "")

@@ -102,7 +102,13 @@ func (p *payer) mustPay(t *testing.T, key string) string {
 	return receipt
 }
 
-func (p *payer) fails(t *testing.T, key string, want ...error) error {
+func (p *payer) fails(t *testing.T, key string, want ...error) {
+	t.Helper()
+	require.Error(t, p.failure(t, key, want...))
+}
+
+// failure is fails for a test that looks at the error.
+func (p *payer) failure(t *testing.T, key string, want ...error) error {
 	t.Helper()
 	_, err := p.pay(t, key)
 	for _, w := range want {

@@ -44,7 +44,7 @@ func TestRunNoticesAnEndedLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cutOff, g := &cutOffStore{MemoryStore: idempotency.NewMemoryStore()}, newGate(t)
 		cutOff.cut.Store(true)
-		newPayer(t, once.Config{Store: cutOff}, g.pass).start(t, "k")
+		newPayer(t, once.Config{Store: cutOff}, g.pass).start(t)
 		p := newPayer(t, once.Config{Store: cutOff.MemoryStore}, nil)
 		p.run(t)
 		time.Sleep(29 * time.Second)
@@ -123,7 +123,7 @@ func TestRunLeavesAlone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c.cfg.Store = idempotency.NewMemoryStore()
-				require.Error(t, newPayer(t, once.Config{Store: c.cfg.Store}, c.work).fails(t, "k"))
+				require.Error(t, newPayer(t, once.Config{Store: c.cfg.Store}, c.work).failure(t, "k"))
 				time.Sleep(time.Minute)
 				p := newPayer(t, c.cfg, nil)
 				p.run(t)

@@ -57,7 +57,7 @@ func TestHowAStepEnds(t *testing.T) {
 				defer func() { _ = recover() }()
 				p.fails(t, key, errTimeout)
 			}()
-			assert.ErrorContains(t, p.fails(t, key, idempotency.ErrOutcomeUnknown), `"charge"`)
+			assert.ErrorContains(t, p.failure(t, key, idempotency.ErrOutcomeUnknown), `"charge"`)
 			assert.Equal(t, 1, unknown.attempts())
 		}
 
@@ -78,7 +78,7 @@ func TestDoNotStoreNeverUndoesAnEarlierDoubt(t *testing.T) {
 	step := effect{name: "charge", work: script(timesOut, doesNothing), opts: []once.StepOption{once.Repeatable()}}
 	p := newPayer(t, once.Config{}, func(ctx context.Context) error { return once.Final(step.do(ctx)) })
 	for range 2 {
-		assert.NotErrorIs(t, p.fails(t, "k", idempotency.ErrOutcomeUnknown), once.ErrFinal, "a step is in doubt")
+		assert.NotErrorIs(t, p.failure(t, "k", idempotency.ErrOutcomeUnknown), once.ErrFinal, "a step is in doubt")
 	}
 	step.opts = nil
 	p.fails(t, "k", idempotency.ErrOutcomeUnknown)
@@ -99,7 +99,7 @@ func TestKeyLifetimeCountsFromTheFirstAttempt(t *testing.T) {
 			p.fails(t, "k", errTimeout)
 			time.Sleep(20 * time.Minute)
 		}
-		assert.ErrorContains(t, p.fails(t, "k", idempotency.ErrOutcomeUnknown), "KeyLifetime is over")
+		assert.ErrorContains(t, p.failure(t, "k", idempotency.ErrOutcomeUnknown), "KeyLifetime is over")
 		assert.Equal(t, 3, step.attempts())
 	})
 }
@@ -143,14 +143,14 @@ func TestLookup(t *testing.T) {
 	bubble("or of its lease", func(t *testing.T) {
 		memory, g := idempotency.NewMemoryStore(), newGate(t)
 		cutOff := &cutOffStore{MemoryStore: memory}
-		newPayer(t, once.Config{Store: cutOff, LockTTL: time.Hour}, (&effect{name: "ship", work: g.pass}).do).start(t, "k")
+		newPayer(t, once.Config{Store: cutOff, LockTTL: time.Hour}, (&effect{name: "ship", work: g.pass}).do).start(t)
 		<-g.entered
 		cutOff.cut.Store(true)
 		step := effect{name: "ship", opts: []once.StepOption{once.Lookup(findsNothing, settle)}}
 		p := newPayer(t, once.Config{Store: memory}, step.do)
 		time.Sleep(time.Hour)
 		for range 4 {
-			assert.ErrorContains(t, p.fails(t, "k", idempotency.ErrOutcomeUnknown), "may still arrive")
+			assert.ErrorContains(t, p.failure(t, "k", idempotency.ErrOutcomeUnknown), "may still arrive")
 			time.Sleep(settle / 4)
 		}
 		p.mustPay(t, "k")
@@ -291,10 +291,10 @@ func TestStepRefusesAndRunsNothing(t *testing.T) {
 			return step.do(ctx)
 		},
 	} {
-		assert.ErrorContains(t, newPayer(t, once.Config{}, work).fails(t, "k", idempotency.ErrInvalidConfig), cause)
+		assert.ErrorContains(t, newPayer(t, once.Config{}, work).failure(t, "k", idempotency.ErrInvalidConfig), cause)
 	}
 	assert.ErrorContains(t, step.do(kept), "has returned")
-	assert.ErrorContains(t, newPayer(t, once.Config{Store: plainStore{idempotency.NewMemoryStore()}}, step.do).fails(t, "k", errors.ErrUnsupported), "Unwrap")
+	assert.ErrorContains(t, newPayer(t, once.Config{Store: plainStore{idempotency.NewMemoryStore()}}, step.do).failure(t, "k", errors.ErrUnsupported), "Unwrap")
 	assert.Zero(t, step.attempts())
 
 	newPayer(t, once.Config{Store: unwrappingStore{idempotency.NewMemoryStore()}}, step.do).mustPay(t, "k")
@@ -319,7 +319,7 @@ func TestResultThatCannotBeKeptIsDone(t *testing.T) {
 		return err
 	}, script(timesOut)))
 	p.fails(t, "k", errTimeout)
-	assert.ErrorContains(t, p.fails(t, "k", idempotency.ErrUnreplayable), "result was lost")
+	assert.ErrorContains(t, p.failure(t, "k", idempotency.ErrUnreplayable), "result was lost")
 	assert.Equal(t, 1, runs)
 }
 
@@ -362,10 +362,11 @@ func TestWrapperThatEmbedsAStoreAndRewritesIDsStillRecovers(t *testing.T) {
 	cfg := once.Config{Store: renamingStore{idempotency.NewMemoryStore()}}
 	p := newPayer(t, cfg, script(timesOut))
 	p.fails(t, "k", errTimeout)
-	assert.Equal(t, p.mustPay(t, "k"), p.mustPay(t, "k"))
+	first := p.mustPay(t, "k")
+	assert.Equal(t, first, p.mustPay(t, "k"))
 	p.ran(t, 2, 1)
 
 	step := effect{name: "charge"}
-	require.Error(t, newPayer(t, cfg, step.do).fails(t, "with a step"))
+	require.Error(t, newPayer(t, cfg, step.do).failure(t, "with a step"))
 	assert.Zero(t, step.attempts())
 }

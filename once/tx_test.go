@@ -134,7 +134,7 @@ func TestWithinAnOpenTransaction(t *testing.T) {
 			l := newLedger(t, c.source(t))
 			l.db.SetMaxOpenConns(c.conns)
 			for key, inner := range map[string]func(context.Context) error{
-				"function": calls(newPayer(t, once.Config{Store: l.store}, writes("function")), "k", 1),
+				"function": calls(newPayer(t, once.Config{Store: l.store}, writes("function")), 1),
 				"step":     (&effect{name: "write", work: writes("step")}).do,
 			} {
 				s := newSite(t, idempotency.Config{Store: l.store}, inOrder(writes("handler "+key), inner, script(timesOut)))
@@ -154,7 +154,7 @@ func TestWithinAnOpenTransaction(t *testing.T) {
 
 func TestFunctionOnAnotherStoreNeverGetsItsCallersTransaction(t *testing.T) {
 	l := newLedger(t, testdb.SQLite(t))
-	s := newSite(t, idempotency.Config{Store: l.store}, inOrder(writes("handler"), calls(newPayer(t, once.Config{}, writes("function")), "k", 1)))
+	s := newSite(t, idempotency.Config{Store: l.store}, inOrder(writes("handler"), calls(newPayer(t, once.Config{}, writes("function")), 1)))
 	assert.Contains(t, s.post("k", "").body, "sqlstore")
 	assert.Zero(t, l.count(t, "function"))
 }

@@ -4,7 +4,6 @@ package once_test
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -68,7 +67,7 @@ func TestCallerIsNeverToldNoOfWhatRunMayDo(t *testing.T) {
 						deaf.cut.Store(false)
 					}
 					return c.ending(ctx)
-				}).fails(t, "k", idempotency.ErrOutcomeUnknown)
+				}).failure(t, "k", idempotency.ErrOutcomeUnknown)
 				assert.NotErrorIs(t, err, once.ErrFinal)
 				time.Sleep(time.Minute)
 				other.ran(t, 1, 1)
@@ -85,7 +84,7 @@ func TestFunctionWhoseRecordHasExpiredNeverRunsAgainForItsCaller(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := newPayer(t, once.Config{}, script(timesOut))
-				s := newSite(t, idempotency.Config{}, calls(p, "k", 100))
+				s := newSite(t, idempotency.Config{}, calls(p, 100))
 				s.post("k", "")
 				if c.byRun {
 					p.run(t)
@@ -104,7 +103,7 @@ func TestFunctionWhoseRecordHasExpiredNeverRunsAgainForItsCaller(t *testing.T) {
 
 func TestDoubtCannotBeMadeFinal(t *testing.T) {
 	inner := newPayer(t, once.Config{}, timesOut)
-	step := effect{name: "charge", work: func(ctx context.Context) error { return once.Final(calls(inner, "k", 100)(ctx)) }}
+	step := effect{name: "charge", work: func(ctx context.Context) error { return once.Final(calls(inner, 100)(ctx)) }}
 	p := newPayer(t, once.Config{}, func(ctx context.Context) error {
 		assert.NotErrorIs(t, step.do(ctx), once.ErrFinal)
 		return step.do(ctx)
@@ -129,8 +128,8 @@ func TestStepWithNoTimeLeftBlamesNoStore(t *testing.T) {
 		ctx, cancel := context.WithTimeout(ctx, 0)
 		defer cancel()
 		return (&effect{name: "charge", work: panics}).do(ctx)
-	}).fails(t, "k", context.DeadlineExceeded)
-	assert.False(t, errors.Is(err, idempotency.ErrStoreUnavailable))
+	}).failure(t, "k", context.DeadlineExceeded)
+	assert.NotErrorIs(t, err, idempotency.ErrStoreUnavailable)
 }
 
 // A slowRenewals store takes a second to get each renewal.

@@ -36,7 +36,7 @@ func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
 
 var errGoexit = errors.New("the call ended its goroutine")
 
-// Recover, deferred, turns a panic into *err. It is for goroutines that have no caller to pass one to.
+// Recover turns a panic into *err when it is deferred. It is for goroutines that have no caller to pass one to.
 func Recover(err *error) {
 	if value := recover(); value != nil {
 		*err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())

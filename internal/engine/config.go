@@ -104,7 +104,7 @@ func (c *Config) LeastKept() time.Duration { return min(c.CacheDuration, c.keepU
 
 func (c *Config) log() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) }
 
-// A SelfCheck, embedded in a store whose constructor returns no error, has CheckStore report one for it.
+// A SelfCheck is embedded in a store whose constructor returns no error, so that CheckStore can report one.
 // It adds nothing to the store's API. The zero value is that of a store that no constructor has made.
 type SelfCheck struct {
 	made    bool

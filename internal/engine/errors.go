@@ -11,7 +11,7 @@ import (
 var (
 	// ErrFinal is once.ErrFinal.
 	ErrFinal = errors.New("once: the error is final")
-	// ErrFailure, matched by a final error, makes its Answer a Failure and not a Decline. It is for an adapter's INTERNAL.
+	// ErrFailure makes a final error that matches it a Failure, and not a Decline. It is for an adapter's INTERNAL.
 	ErrFailure = errors.New("the server has failed")
 	// ErrNoNotebook says why a store has no steps, no Run and no list of doubts.
 	ErrNoNotebook = fmt.Errorf("%w: the store keeps no notes; it must be a store.Notebook, or a wrapper whose Unwrap method leads to one", errors.ErrUnsupported)
