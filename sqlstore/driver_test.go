@@ -89,21 +89,25 @@ func TestPanicInTheDriverFailsOneRequest(t *testing.T) {
 		db := sql.OpenDB(d)
 		t.Cleanup(func() { _ = db.Close() })
 		db.SetMaxOpenConns(1)
-		s := newShop(t, &database{DB: db}, idempotency.Config{}, pay)
-		for n := int32(1); ; n++ {
+		for n, last := int32(1), false; !last && !t.Failed() && n < 20; n++ {
 			key := strconv.Itoa(int(n))
-			d.countdown.Store(n)
-			r := post(s.url, key)
-			if d.countdown.Swap(0) > 0 {
-				assert.Greater(t, n, int32(3), "too few statements were tried")
-				break
-			}
-			assert.GreaterOrEqual(t, r.status, http.StatusInternalServerError, key)
-			s.paidOnce(key, retry(s.url, key))
+			// Each has a server of its own, whose calls in the background cannot take the next one's panic.
+			t.Run(key, func(t *testing.T) {
+				s := newShop(t, &database{DB: db}, idempotency.Config{}, pay)
+				d.countdown.Store(n)
+				r := post(s.url, key)
+				if last = d.countdown.Swap(0) > 0; last {
+					assert.Greater(t, n, int32(3), "too few statements were tried")
+					return
+				}
+				assert.GreaterOrEqual(t, r.status, http.StatusInternalServerError)
+				s.paidOnce(key, retry(s.url, key))
+			})
 		}
 
 		// database/sql never gets this connection back, but the transaction must end.
 		db.SetMaxOpenConns(2)
+		s := newShop(t, &database{DB: db}, idempotency.Config{}, pay)
 		d.atCommit.Store(true)
 		post(s.url, "commit").isRefusal(t, idempotency.ErrStoreUnavailable)
 		s.paidOnce("commit", retry(s.url, "commit"))
