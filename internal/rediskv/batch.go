@@ -4,28 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/idempotency/idempotency/internal/batch"
 	"github.com/idempotency/idempotency/internal/deadline"
 )
 
-// A batcher sends calls to one server. While a lane is free, a call goes at once, on its caller's goroutine.
-// The calls that find none go together, in one pipeline, when a lane comes free or their patience ends.
-// A call that fails in a pipeline is sent again alone, so that no call fails for another's sake.
+// A batcher sends calls to one server. Those that arrive together share a pipeline.
 type batcher struct {
-	lanes    int
-	patience time.Duration // how long a stalled lane can hold the others up
-	replicas int           // that each call waits for
-
-	failing atomic.Bool // the last call that went alone failed
-
-	mu   sync.Mutex
-	busy int    // lanes in use
-	next *batch // nil if no call is waiting
+	lanes    batch.Batcher[addressed, *redis.Cmd]
+	replicas int         // that each call waits for
+	failing  atomic.Bool // the last call that went alone failed
 }
 
 const (
@@ -33,41 +25,28 @@ const (
 	mostCallBytes = 32 << 10 // of a call in a batch
 )
 
-type batch struct {
-	server   *redis.Client
-	calls    []queued
-	deadline time.Time // the latest among the calls
-	timer    *time.Timer
-	done     chan struct{}
-	replies  []*redis.Cmd // may be read after done; nil if the batch failed as a whole
-}
-
-type queued struct {
-	ctx context.Context
+type addressed struct {
+	server *redis.Client
 	call
 }
 
+type queued = batch.Call[addressed, *redis.Cmd]
+
+func newBatcher(lanes int, patience time.Duration, replicas int) *batcher {
+	b := &batcher{replicas: replicas}
+	b.lanes = batch.Batcher[addressed, *redis.Cmd]{Lanes: lanes, Most: mostCalls, Patience: patience, Together: b.sendTogether}
+	return b
+}
+
 func (b *batcher) send(ctx context.Context, server *redis.Client, c call) *redis.Cmd {
-	until, timed := ctx.Deadline()
-	if !timed || !fitsBatch(c) {
+	if _, timed := ctx.Deadline(); !timed || !fitsBatch(c) {
 		return b.sendAlone(ctx, server, c)
 	}
-	together, place := b.join(server, queued{ctx, c}, until)
-	if together == nil {
-		defer b.leave()
-		return b.sendAlone(ctx, server, c)
+	reply, err := b.lanes.Do(ctx, addressed{server, c}, func() (*redis.Cmd, error) { return b.sendAlone(ctx, server, c), nil })
+	if err != nil {
+		return failed(err)
 	}
-	select {
-	case <-together.done:
-	case <-ctx.Done():
-		return failed(ctx.Err())
-	}
-	if together.replies != nil {
-		if reply := together.replies[place]; answered(reply) || errors.Is(reply.Err(), errUnreplicated) {
-			return reply
-		}
-	}
-	return b.sendAlone(ctx, server, c)
+	return reply
 }
 
 func fitsBatch(c call) bool {
@@ -80,59 +59,21 @@ func fitsBatch(c call) bool {
 	return size <= mostCallBytes && !c.bulky
 }
 
-// join returns the call's batch and its place there, or else takes a lane for it.
-func (b *batcher) join(server *redis.Client, q queued, until time.Time) (together *batch, place int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.busy < b.lanes {
-		b.busy++
-		return nil, 0
+// sendTogether has until the latest deadline, since expireWith keeps back a call whose own has passed.
+func (b *batcher) sendTogether(calls []queued) {
+	var latest time.Time
+	for _, q := range calls {
+		if until, _ := q.Ctx.Deadline(); until.After(latest) {
+			latest = until
+		}
 	}
-	if b.next == nil {
-		opened := &batch{server: server, calls: make([]queued, 0, 16), done: make(chan struct{})}
-		opened.timer = time.AfterFunc(b.patience, func() {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			if b.next == opened {
-				b.launch()
-			}
-		})
-		b.next = opened
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(calls[0].Ctx), latest)
+	defer cancel()
+	for i, reply := range pipeline(ctx, punctual(calls[0].Request.server), calls, (*redis.Script).EvalSha, b.replicas) {
+		if answered(reply) || errors.Is(reply.Err(), errUnreplicated) {
+			calls[i].Answer(reply)
+		}
 	}
-	together = b.next
-	together.calls = append(together.calls, q)
-	if until.After(together.deadline) {
-		together.deadline = until
-	}
-	if len(together.calls) == mostCalls {
-		b.launch()
-	}
-	return together, len(together.calls) - 1
-}
-
-func (b *batcher) leave() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.busy--; b.next != nil && b.busy < b.lanes {
-		b.launch()
-	}
-}
-
-// launch sends the next batch, in a lane of its own. The caller holds mu.
-func (b *batcher) launch() {
-	together := b.next
-	together.timer.Stop()
-	b.next = nil
-	b.busy++
-	go func() {
-		defer b.leave()
-		defer close(together.done)
-		var panicked error // the call that caused it meets it again when it goes alone
-		defer deadline.Recover(&panicked)
-		ctx, cancel := context.WithDeadline(context.WithoutCancel(together.calls[0].ctx), together.deadline)
-		defer cancel()
-		together.replies = pipeline(ctx, punctual(together.server), together.calls, (*redis.Script).EvalSha, b.replicas)
-	}()
 }
 
 // sendAlone saves a goroutine where it can: go-redis then keeps the deadline, but does not notice a cancellation.
@@ -166,7 +107,7 @@ func (b *batcher) run(ctx context.Context, server *redis.Client, c call) (reply 
 	if server = punctual(server); b.replicas == 0 {
 		return c.script.Run(ctx, server, c.keys, c.args...)
 	}
-	alone := []queued{{ctx, c}}
+	alone := []queued{{Ctx: ctx, Request: addressed{server, c}}}
 	if reply = pipeline(ctx, server, alone, (*redis.Script).EvalSha, b.replicas)[0]; redis.HasErrorPrefix(reply.Err(), "NOSCRIPT") {
 		return pipeline(ctx, server, alone, (*redis.Script).Eval, b.replicas)[0]
 	}

@@ -20,14 +20,14 @@ type evaluator func(*redis.Script, context.Context, redis.Scripter, []string, ..
 func pipeline(ctx context.Context, server *redis.Client, calls []queued, eval evaluator, replicas int) []*redis.Cmd {
 	pipe, replies := server.Pipeline(), make([]*redis.Cmd, len(calls))
 	for i, q := range calls {
-		if err := q.ctx.Err(); err != nil {
+		if err := q.Ctx.Err(); err != nil {
 			replies[i] = failed(err)
 			continue
 		}
-		if q.asking {
+		if q.Request.asking {
 			pipe.Do(ctx, "asking")
 		}
-		replies[i] = eval(q.script, q.ctx, pipe, q.keys, q.args...)
+		replies[i] = eval(q.Request.script, q.Ctx, pipe, q.Request.keys, q.Request.args...)
 	}
 	var wait *redis.Cmd
 	if replicas > 0 {

@@ -61,12 +61,12 @@ type sender struct {
 	replicas int
 	invalid  error
 
-	quick   batcher
+	quick   *batcher
 	waiting sync.Map // from a master's address to the *batcher of the calls that wait for its replicas
 }
 
 func newSender(rdb redis.UniversalClient, replicas int) *sender {
-	s := &sender{rdb: rdb, replicas: replicas, quick: batcher{lanes: 2, patience: time.Millisecond}}
+	s := &sender{rdb: rdb, replicas: replicas, quick: newBatcher(2, time.Millisecond, 0)}
 	s.single, _ = rdb.(*redis.Client)
 	s.cluster, _ = rdb.(*redis.ClusterClient)
 	if replicas < 0 {
@@ -98,7 +98,7 @@ func (s *sender) waiterFor(master *redis.Client) *batcher {
 	addr := master.Options().Addr
 	b, ok := s.waiting.Load(addr)
 	if !ok {
-		b, _ = s.waiting.LoadOrStore(addr, &batcher{lanes: 4, patience: 250 * time.Millisecond, replicas: s.replicas})
+		b, _ = s.waiting.LoadOrStore(addr, newBatcher(4, 250*time.Millisecond, s.replicas))
 	}
 	return b.(*batcher)
 }
