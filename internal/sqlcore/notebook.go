@@ -31,7 +31,7 @@ func (n notebook) Annotate(ctx context.Context, c store.Claim, note store.Note) 
 	}
 	t.open.noteWrite(c)
 	defer t.open.noteWrite(c)
-	rows, err := t.write(ctx, t.note.annotate, args{Claim: c, note: note})
+	rows, err := t.share(ctx, t.annotations, t.note.annotate, args{Claim: c, note: note})
 	if len(rows) > 0 && note.Step {
 		t.open.noteFence(c)
 	}

@@ -10,6 +10,7 @@ const (
 
 const (
 	insertNote    = `INSERT INTO idempotency_notes (id, notebook, name, step, written_at, value) `
+	markResumable = insertNote + `SELECT id, notebook, '', false, {now}, NULL FROM changed `
 	replaceNote   = ` ON CONFLICT (id, notebook, name) DO UPDATE SET step = excluded.step, written_at = excluded.written_at, value = excluded.value`
 	joinOwnCommit = `LEFT JOIN idempotency_commits own ON own.id = r.id AND own.owner = r.owner AND own.step = 0 AND r.state <> 'completed'`
 
@@ -51,11 +52,7 @@ func (b builder) noteQueries() (q noteQueries) {
 	q.check = b.query(`EXPLAIN ` + insertNote + `SELECT r.id, r.notebook, '', r.listed, r.revision + c.step + c.retain, coalesce(r.label, r.notebook_owner, c.response)
 		FROM idempotency_records r, idempotency_commits c WHERE false` + replaceNote)
 
-	// Leaving the lease and, mostly, the expiry alone lets PostgreSQL update the row without its indexes.
-	q.annotate = b.chain(`UPDATE idempotency_records AS r SET revision = revision + 1,
-			state = CASE WHEN @isStep AND NOT `+hasSteps+` THEN state || '+steps' ELSE state END,
-			expires_at = `+b.greatest(`expires_at`, b.greatest(`lease_ends_at`, `{now}`)+` + @keep`)+` WHERE `+held+` AND `+ours,
-		insertNote+`SELECT id, notebook, @name, @isStep, {now}, @value FROM changed WHERE true`+replaceNote)
+	q.annotate = b.chain(b.countNote(``), insertNote+`SELECT id, notebook, @name, @isStep, {now}, @value FROM changed WHERE true`+replaceNote)
 
 	q.entry = b.query(`SELECT ` + entryColumns(`coalesce(own.response, r.response)`) + `, CASE WHEN ` + ours + ` THEN r.label END, NULL, NULL, NULL
 		FROM idempotency_records r ` + joinOwnCommit + ` WHERE r.id = @id
@@ -83,6 +80,13 @@ func (b builder) noteQueries() (q noteQueries) {
 	q.sweepNotes = b.sweep(`idempotency_notes AS n`, orphan)
 	q.sweepCommits = b.sweep(`idempotency_commits AS c`, noRecord(`r.id = c.id AND r.owner = c.owner AND r.state <> 'completed'`))
 	return q
+}
+
+// countNote changes the row of a lock for a note. Leaving the lease and, mostly, the expiry alone lets PostgreSQL do so without its indexes.
+func (b builder) countNote(from string) string {
+	return `UPDATE idempotency_records AS r SET revision = revision + 1,
+		state = CASE WHEN @isStep AND NOT ` + hasSteps + ` THEN state || '+steps' ELSE state END,
+		expires_at = ` + b.greatest(`expires_at`, b.greatest(`lease_ends_at`, `{now}`)+` + @keep`) + ` ` + from + ` WHERE ` + held + ` AND ` + ours
 }
 
 func (b builder) sweep(table, orphan string) sweep {

@@ -36,7 +36,6 @@ type recordQueries struct {
 }
 
 func (b builder) recordQueries() (q recordQueries) {
-	const markResumable = insertNote + `SELECT id, notebook, '', false, {now}, NULL FROM changed `
 	newLock := insert + b.ifNotes(`, notebook_owner, notebook, revision, label`) + `)
 		SELECT @id, @locked, @owner, @fingerprint, {now} + @lease, {now} + @lease + @keep, NULL` +
 		b.ifNotes(`, @owner, @notebook, CAST(@resumable AS INTEGER), @label`) + `
@@ -69,12 +68,12 @@ func (b builder) recordQueries() (q recordQueries) {
 	q.peek = b.query(`SELECT ` + recordColumns + ` FROM idempotency_records r WHERE id = @id`)
 	q.read = q.peek
 	q.lock, q.end = b.query(lock+` RETURNING state`), b.query(end+revision)
-	q.finish = b.query(b.plainEnding(`true`) + ownLock + revision)
+	q.finish = b.query(b.plainEnding(``, `true`) + ownLock + revision)
 	q.finishResumable = q.finish
 	if b.notes {
 		q.read = b.query(`SELECT ` + entryColumns(`coalesce(own.response, r.response)`) + ` FROM idempotency_records r ` + joinOwnCommit + ` WHERE r.id = @id`)
 		q.lock = b.chain(lock, markResumable+`WHERE @resumable AND (notebook = @notebook OR NOT @keepsLabel) ON CONFLICT DO NOTHING`)
-		q.finishResumable = b.chain(b.plainEnding(`true`)+ownLock, `DELETE FROM idempotency_notes WHERE id = @id AND notebook = (SELECT notebook FROM changed)`)
+		q.finishResumable = b.chain(b.plainEnding(``, `true`)+ownLock, `DELETE FROM idempotency_notes WHERE id = @id AND notebook = (SELECT notebook FROM changed)`)
 	}
 
 	q.probe = b.query(b.either(`SELECT 1 WHERE `+inTransaction("@id"), `UPDATE idempotency_records SET state = state WHERE id = @id AND false RETURNING state`))
@@ -94,9 +93,9 @@ func (b builder) recordQueries() (q recordQueries) {
 }
 
 // plainEnding is ending for nearly every operation. It is short, since PostgreSQL sets each expression up anew for each call.
-func (b builder) plainEnding(when string) string {
-	return insert + `) SELECT @id, 'completed', @owner, @fingerprint, 0, {now} + @keep, @response WHERE ` + when + `
-		ON CONFLICT (id) DO UPDATE SET state = 'completed', expires_at = excluded.expires_at, response = @response` +
+func (b builder) plainEnding(from, when string) string {
+	return insert + `) SELECT @id, 'completed', @owner, @fingerprint, 0, {now} + @keep, @response ` + from + ` WHERE ` + when + `
+		ON CONFLICT (id) DO UPDATE SET state = 'completed', expires_at = excluded.expires_at, response = excluded.response` +
 		b.ifNotes(`, notebook_owner = NULL, label = NULL`) + ` WHERE `
 }
 

@@ -111,7 +111,7 @@ func (b builder) txQueries() (q txQueries) {
 		last:      b.query(b.ending(same, `true`) + must(ownLock)),
 		committed: b.query(ownCommit),
 	}
-	q.commitPlain = b.query(b.plainEnding(same) + must(ownLock))
+	q.commitPlain = b.query(b.plainEnding(``, same) + must(ownLock))
 	q.step.first = open(`pg_advisory_xact_lock_shared(` + stepsKey("@id") + `) IS NOT NULL`)
 	q.step.last = b.query(`WITH note AS (` + insertNote + `VALUES (@id, @notebook, @name, @isStep, {now}, @value)` + replaceNote + `)
 		` + addCommit + `SELECT @id, @owner, @step, 0, NULL WHERE ` + same + ` AND ` + must(`CASE WHEN `+isolation+` = 'serializable' THEN true

@@ -41,6 +41,10 @@ func New(ctx context.Context, dialect sqldb.Dialect, config Config) (*Store, err
 		return nil, err
 	}
 	t.records, t.note, t.tx = t.recordQueries(), t.noteQueries(), t.txQueries()
+	if t.notes && !t.isSQLite() {
+		q := t.sharedQueries()
+		t.claims, t.finishes, t.annotations = t.newSharer(q.claim), t.newSharer(q.finish), t.newSharer(q.annotate)
+	}
 	return &Store{txn.Provide(database{t}), notebook{t}, pruner{t}, t}, nil
 }
 
@@ -76,7 +80,7 @@ func (s *Store) claim(ctx context.Context, c store.Claim) (store.Record, error) 
 		}
 	}
 	if err == nil && len(rows) == 0 {
-		rows, err = t.write(ctx, q, args{Claim: c, notebook: randomID()})
+		rows, err = t.share(ctx, t.claims, q, args{Claim: c, notebook: randomID()})
 	}
 	switch {
 	case sqldb.State(err) == sqldb.ReadOnly: // it can still replay

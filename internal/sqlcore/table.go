@@ -20,6 +20,8 @@ type table struct {
 	note    noteQueries
 	tx      txQueries
 
+	claims, finishes, annotations *sharer
+
 	noNotes error         // why the table has no notebook
 	writer  chan struct{} // on SQLite, the turn to write
 	open    openTransactions
@@ -188,16 +190,15 @@ func (t *table) probe(ctx context.Context, id string) (bool, error) {
 
 // complete stores a response outside any transaction of the user's.
 func (t *table) complete(ctx context.Context, c store.Claim, response []byte) error {
-	q := t.records.end
+	q, shared := t.records.finish, t.finishes
 	switch {
 	case c.Retain != store.RetainNothing:
+		q, shared = t.records.end, nil
 	case c.Resumable:
 		q = t.records.finishResumable
-	default:
-		q = t.records.finish
 	}
-	for ; ; q = t.records.end {
-		rows, err := t.write(ctx, q, args{Claim: c, state: completed, response: response})
+	for ; ; q, shared = t.records.end, nil {
+		rows, err := t.share(ctx, shared, q, args{Claim: c, state: completed, response: response})
 		if err != nil || len(rows) > 0 {
 			t.tidyAfter(ctx, c.ID, rows)
 			return err
