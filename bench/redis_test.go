@@ -65,6 +65,15 @@ func race(crowds [2]crowd, replay bool) (first, second float64) {
 	return quantile(times[0], 0.5), quantile(times[1], 0.5)
 }
 
+// scriptTime is the mean time that a server has spent in a script, in nanoseconds.
+func scriptTime(b *testing.B, addr string) float64 {
+	var calls, micros float64
+	stats := testredis.Client(b, addr).InfoMap(b.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha")
+	_, err := fmt.Sscanf(stats, "calls=%f,usec=%f", &calls, &micros)
+	must(b, err)
+	return 1000 * micros / calls
+}
+
 // BenchmarkRedis uses go-redis's default options. The ratios are of times, and with many goroutines also of rates.
 func BenchmarkRedis(b *testing.B) {
 	for _, n := range []int{1, 64} {
@@ -75,6 +84,7 @@ func BenchmarkRedis(b *testing.B) {
 				if compare(b, our, their, "ns"); n > 1 {
 					report(b, their/our, "rate-ratio")
 				}
+				report(b, scriptTime(b, addr), "ns/script")
 			})
 		}
 	}
