@@ -13,12 +13,15 @@ demo:
 oncall:
 	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/oncall
 
-# Allocations are counted in a run of their own, since the race detector adds to them. Vetting is left to lint.
+# Compiling is half of the first run. With the flags in GOFLAGS, the programs that tests build find their packages in the
+# build cache too. SQLite is translated C, which the race detector's pointer checks make slow.
+test: export GOFLAGS := $(shell go env GOFLAGS) $(RACE) -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -d=checkptr=0'
 test:
-	@export IDEMPOTENCY_SKIP_LOG=$$(mktemp) GORACE="atexit_sleep_ms=0 $$GORACE"; status=0; race=$(RACE); \
-	[ -n "$$race" ] || echo "the race detector is off for want of a C compiler" >"$$IDEMPOTENCY_SKIP_LOG"; \
-	for module in $(MODULES); do go -C $$module test $$race -vet=off -count=1 $(TESTFLAGS) ./... || status=1; done; \
-	[ -z "$$race" ] || go test -vet=off -count=1 -run '^TestAllocations$$' . || status=1; \
+	@export IDEMPOTENCY_SKIP_LOG=$$(mktemp) GORACE="atexit_sleep_ms=0 $$GORACE" GOGC=400; status=0; \
+	[ -n "$(RACE)" ] || echo "the race detector is off for want of a C compiler" >"$$IDEMPOTENCY_SKIP_LOG"; \
+	for module in $(filter-out ./bench,$(MODULES)); do \
+		go -C $$module test -exec 'env GOGC=100' -vet=off -count=1 $(TESTFLAGS) ./... || status=1; done; \
+	go test -race=false -vet=off -count=1 ./internal/test/allocs || status=1; \
 	sort -u "$$IDEMPOTENCY_SKIP_LOG"; rm "$$IDEMPOTENCY_SKIP_LOG"; exit $$status
 
 # The same tests at their full sizes: a million rows, a hundred kills.
@@ -47,5 +50,5 @@ bench:
 	$(if $(filter-out $(TABLES),$(TABLE)),$(error there is no table $(filter-out $(TABLES),$(TABLE)); choose from $(TABLES)))
 	@set -e; for table in $(TABLE); do case $$table in \
 		JSON) go test -run '^$$' -bench . -benchmem ./internal/jsonhash;; \
-		*) go -C bench test -run '^$$' -bench "^Benchmark$$table\$$" -benchtime 1x;; \
+		*) go -C bench test -bench "^Benchmark$$table\$$" -benchtime 1x;; \
 	esac; done

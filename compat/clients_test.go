@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -92,13 +90,9 @@ func payWithStripe(t *testing.T, url string) string {
 	return charge.LastResponse.Header.Get("Idempotency-Replayed")
 }
 
-// buildPayments builds with the race detector if this test has it, and so finds the packages in the build cache.
 func buildPayments(t *testing.T) string {
-	program, race := filepath.Join(t.TempDir(), "payments.exe"), "-race=false"
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		race = "-race"
-	}
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", race, "-buildvcs=false", "-o", program, "./examples/payments").CombinedOutput()
+	program := filepath.Join(t.TempDir(), "payments.exe")
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-buildvcs=false", "-o", program, "./examples/payments").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return program
 }

@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -83,7 +82,7 @@ func newMachine(t *testing.T) machine {
 	m.env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "GIT_") })
 	m.env = append(m.env, "GOENV=off", "GOCACHE="+goTool(t, "env", "GOCACHE"), "GOMODCACHE="+t.TempDir(), "GOPROXY="+m.downloads,
 		"GOSUMDB=off", "GOPRIVATE=", "GONOPROXY=", "GOWORK=off", "GOTOOLCHAIN=local",
-		"GOFLAGS=-modcacherw -buildvcs=false",
+		"GOFLAGS=-modcacherw -buildvcs=false "+os.Getenv("GOFLAGS"),
 		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file")
 
 	u := &user{m, t, m.repo}
@@ -130,13 +129,13 @@ func (u *user) checkImports() {
 
 // compile runs go build or go run.
 func (u *user) compile(verb, pkg string) (stdout string) {
-	// Compiling go-redis anew takes most of a minute. In its usual folder, and with this test's flags, it is in the build cache.
+	// Compiling go-redis anew takes most of a minute. In its usual folder, and with this test's GOFLAGS, it is in the build cache.
 	edit := []string{"mod", "edit"}
 	for _, dependency := range u.compiled {
 		edit = append(edit, "-replace", dependency)
 	}
 	u.run("go", edit...)
-	return u.run("go", verb, raceFlag(), "-gcflags", module+"/...=-N -l -dwarf=false", pkg)
+	return u.run("go", verb, "-gcflags", module+"/...=-N -l -dwarf=false", pkg)
 }
 
 func (u *user) run(program string, args ...string) (stdout string) {
@@ -168,13 +167,6 @@ func goTool(t *testing.T, args ...string) string {
 	out, err := exec.CommandContext(t.Context(), "go", args...).Output()
 	require.NoError(t, err)
 	return strings.TrimSpace(string(out))
-}
-
-func raceFlag() string {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return "-race"
-	}
-	return "-race=false"
 }
 
 func fileURL(file string) string {

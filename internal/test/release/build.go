@@ -74,7 +74,7 @@ func build(root, path string) error {
 			return err
 		}
 	}
-	if _, err := run(dir, "go", "build", "-race=false", "-buildvcs=false", "-ldflags=-s -w", "-o", "built", "./server"); err != nil {
+	if _, err := run(dir, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "built", "./server"); err != nil {
 		return err
 	}
 	return os.Rename(filepath.Join(dir, "built"), path) // in one step, since another test binary may be building it too
