@@ -1,6 +1,7 @@
 package sqlcore_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -8,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -216,6 +220,52 @@ func TestClaimIsNotSentAfterItsCallerHasLeft(t *testing.T) {
 		assert.ErrorIs(t, err, want)
 	})
 	assert.Equal(t, 1, count(t, db, `SELECT count(*) FROM idempotency_records`))
+}
+
+func TestDriverThatChoosesASchemaByContextSharesNothing(t *testing.T) {
+	t.Parallel()
+	type tenant struct{}
+	for name, connect := range map[string]func(*testing.T, *pgxpool.Pool) gatherer{
+		"sqlstore": func(t *testing.T, pool *pgxpool.Pool) gatherer { return open(t, stdlib.OpenDBFromPool(pool)) },
+		"pgxstore": func(t *testing.T, pool *pgxpool.Pool) gatherer {
+			s, err := pgxstore.New(t.Context(), pool, pgxstore.Config{})
+			require.NoError(t, err)
+			return s
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			source := testdb.Postgres(t)
+			config, err := pgxpool.ParseConfig(source.DSN)
+			require.NoError(t, err)
+			config.PrepareConn = func(ctx context.Context, conn *pgx.Conn) (bool, error) {
+				schema, _ := ctx.Value(tenant{}).(string)
+				_, err := conn.Exec(context.WithoutCancel(ctx), `SELECT set_config('search_path', $1, false)`, cmp.Or(schema, "public"))
+				return true, err
+			}
+			pool, err := pgxpool.NewWithConfig(t.Context(), config)
+			require.NoError(t, err)
+			t.Cleanup(pool.Close)
+			s, db, all := connect(t, pool), source.Open(t), claims("a", "b")
+			for _, c := range all {
+				_, err := db.ExecContext(t.Context(), `CREATE SCHEMA `+c.ID)
+				require.NoError(t, err)
+				_, err = pgxstore.New(context.WithValue(t.Context(), tenant{}, c.ID), pool, pgxstore.Config{})
+				require.NoError(t, err)
+			}
+
+			together(s, all, func(c store.Claim) {
+				_, err := s.Acquire(context.WithValue(t.Context(), tenant{}, c.ID), c)
+				assert.NoError(t, err)
+			})
+			for _, c := range all {
+				var ids string
+				require.NoError(t, db.QueryRowContext(t.Context(), `SELECT coalesce(string_agg(id, ' '), '') FROM `+c.ID+`.idempotency_records`).Scan(&ids))
+				assert.Equal(t, c.ID, ids)
+				assert.NoError(t, s.Complete(context.WithValue(t.Context(), tenant{}, c.ID), c, []byte("r")), "it waits for no batch")
+			}
+		})
+	}
 }
 
 // A connection keeps its plans while the tables grow.
