@@ -6,12 +6,11 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 
 .PHONY: demo oncall test test-full lint pin soak bench
 
-# These settings halve the first compilation, which is nearly all of the demo's time.
-demo:
-	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/demo
+# These settings halve the first compilation, which is nearly all of a demo's time.
+QUICK_RUN = CGO_ENABLED=0 GOGC=400 go run -tags nethttpomithttp2,purego -gcflags='all=-N -l -dwarf=false'
 
-oncall:
-	@CGO_ENABLED=0 GOGC=400 go run -gcflags='all=-N -l -dwarf=false' ./examples/oncall
+demo oncall:
+	@$(QUICK_RUN) ./examples/$@
 
 # Compiling is half of the first run. With the flags in GOFLAGS, the programs that tests build find their packages in the
 # build cache too. SQLite is translated C, which the race detector's pointer checks make slow.

@@ -40,7 +40,7 @@ func (s *server) Renew(ctx context.Context, c idempotency.Claim) error {
 
 // start defines the checkout on a server. afterCharge is where a crash can come.
 func (s *shop) start(on *server, name string, afterCharge func()) (*once.Guard, *once.Func[int, string], error) {
-	guard, err := once.New(once.Config{Store: on, LockTTL: time.Second, Logger: slog.New(slog.DiscardHandler)})
+	guard, err := once.New(once.Config{Store: on, LockTTL: 400 * time.Millisecond, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return nil, nil, err
 	}
