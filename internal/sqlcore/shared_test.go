@@ -254,15 +254,17 @@ func TestDriverThatChoosesASchemaByContextSharesNothing(t *testing.T) {
 				require.NoError(t, err)
 			}
 
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
 			together(s, all, func(c store.Claim) {
-				_, err := s.Acquire(context.WithValue(t.Context(), tenant{}, c.ID), c)
+				_, err := s.Acquire(context.WithValue(ctx, tenant{}, c.ID), c)
 				assert.NoError(t, err)
 			})
 			for _, c := range all {
 				var ids string
 				require.NoError(t, db.QueryRowContext(t.Context(), `SELECT coalesce(string_agg(id, ' '), '') FROM `+c.ID+`.idempotency_records`).Scan(&ids))
 				assert.Equal(t, c.ID, ids)
-				assert.NoError(t, s.Complete(context.WithValue(t.Context(), tenant{}, c.ID), c, []byte("r")), "it waits for no batch")
+				assert.NoError(t, s.Complete(context.WithValue(ctx, tenant{}, c.ID), c, []byte("r")), "it waits for no batch")
 			}
 		})
 	}
