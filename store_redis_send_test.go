@@ -135,6 +135,42 @@ func TestRedisCallsShareAPipelineAndNoFailure(t *testing.T) {
 	}
 }
 
+// A redisTenantHook moves each script's first key to the tenant that its context names.
+type redisTenantHook struct{ redisHook }
+
+type redisTenant struct{}
+
+func (h redisTenantHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { h.move(ctx, cmd); return next(ctx, cmd) }
+}
+
+func (h redisTenantHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error { h.move(ctx, cmds...); return next(ctx, cmds) }
+}
+
+func (redisTenantHook) move(ctx context.Context, cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
+		if tenant := ctx.Value(redisTenant{}); tenant != nil && strings.HasPrefix(cmd.Name(), "eval") {
+			cmd.Args()[3] = fmt.Sprint(tenant, "/", cmd.Args()[3])
+		}
+	}
+}
+
+func TestRedisHookThatChoosesKeysByContextSharesNothing(t *testing.T) {
+	t.Parallel()
+	n, rdb := redisOwnNotes(t)
+	n.acquire(redisClaim(), idempotency.StateAcquired) // loads the script
+	rdb.AddHook(redisTenantHook{})
+	claims, want := make([]idempotency.Claim, 50), make([]string, 50)
+	for i := range claims {
+		claims[i] = redisClaim()
+		want[i] = fmt.Sprint(i, "/idempotency:", claims[i].ID)
+	}
+	errs := redisCrowd(t, rdb, claims, func(i int) context.Context { return context.WithValue(redisTimed(t, time.Minute), redisTenant{}, i) })
+	require.Equal(t, make([]error, len(claims)), errs)
+	assert.ElementsMatch(t, want, rdb.Keys(t.Context(), "*/*").Val())
+}
+
 // redisKindsOfClient are the ways in which a call is sent.
 var redisKindsOfClient = map[string]func(*redis.Client) redis.UniversalClient{
 	"a Client":       func(rdb *redis.Client) redis.UniversalClient { return rdb },

@@ -4,6 +4,7 @@ package batch
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/deadline"
@@ -13,12 +14,18 @@ import (
 // The calls that find none go together when a lane comes free, or their patience ends.
 // A call that its batch does not answer is sent again alone, so that no call fails for another's sake.
 // Every call must therefore be safe to send twice.
+//
+// A driver's hook that reads a caller's context may choose a tenant's schema or keys by it, and would put the other
+// callers' records where no retry finds them. So that cancels the batch, and from then on every call goes alone.
 type Batcher[C, R any] struct {
 	Lanes    int
 	Most     int           // calls in a batch
 	Patience time.Duration // how long slow lanes can hold the others up
-	// Together sends calls, and answers those that it can. It must return once all their contexts have ended.
-	Together func(calls []Call[C, R])
+	// Together sends calls under ctx, which has no deadline, and answers those that it can.
+	// It must return once all their own contexts have ended.
+	Together func(ctx context.Context, calls []Call[C, R])
+
+	personal atomic.Bool // a batch's context has been asked for a caller's value
 
 	mu   sync.Mutex
 	busy int          // lanes in use
@@ -45,6 +52,9 @@ type batch[C, R any] struct {
 
 // Do returns the batch's reply to request, or what alone returns, or ctx's error.
 func (b *Batcher[C, R]) Do(ctx context.Context, request C, alone func() (R, error)) (reply R, err error) {
+	if b.personal.Load() {
+		return alone()
+	}
 	together, place := b.join(ctx, request)
 	if together == nil {
 		defer b.leave()
@@ -55,7 +65,7 @@ func (b *Batcher[C, R]) Do(ctx context.Context, request C, alone func() (R, erro
 	case <-ctx.Done():
 		return reply, ctx.Err()
 	}
-	if call := &together.calls[place]; call.answered {
+	if call := &together.calls[place]; call.answered && !b.personal.Load() {
 		return call.reply, nil
 	}
 	return alone()
@@ -106,6 +116,27 @@ func (b *Batcher[C, R]) launch() {
 		defer b.leave()
 		defer close(together.done)
 		defer deadline.Recover(new(error)) // the call that caused a panic meets it again when it goes alone
-		b.Together(together.calls)
+		values := &callersValues[C, R]{Context: context.Background(), calls: together.calls}
+		ctx, cancel := context.WithCancel(values)
+		defer cancel()
+		values.found = func() { b.personal.Store(true); cancel() }
+		b.Together(ctx, together.calls)
 	}()
+}
+
+// callersValues is a context that reports each use of a caller's value.
+type callersValues[C, R any] struct {
+	context.Context
+	calls []Call[C, R]
+	found func()
+}
+
+func (c *callersValues[C, R]) Value(key any) any {
+	for i := range c.calls {
+		if value := c.calls[i].Ctx.Value(key); value != nil {
+			c.found()
+			return value
+		}
+	}
+	return nil
 }

@@ -20,7 +20,7 @@ type arrival struct {
 
 // arrive sends the requests in their order, all at one moment. A batch does not answer "unanswered".
 func arrive(ctx context.Context, patience time.Duration, requests ...string) []arrival {
-	b := batch.Batcher[string, string]{Lanes: 1, Most: 3, Patience: patience, Together: func(calls []batch.Call[string, string]) {
+	b := batch.Batcher[string, string]{Lanes: 1, Most: 3, Patience: patience, Together: func(_ context.Context, calls []batch.Call[string, string]) {
 		time.Sleep(trip)
 		for i, c := range calls {
 			if c.Request == "panic" {
@@ -70,4 +70,26 @@ func TestBatcher(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestReadingACallersValueEndsSharing(t *testing.T) {
+	type (
+		tenant struct{}
+		unset  struct{}
+	)
+	var key any
+	var cancelled []bool
+	b := batch.Batcher[int, string]{Most: 1, Patience: time.Hour, Together: func(ctx context.Context, calls []batch.Call[int, string]) {
+		ctx.Value(key)
+		cancelled = append(cancelled, ctx.Err() != nil)
+		calls[0].Answer("together")
+	}}
+	var replies []string
+	for _, key = range []any{unset{}, tenant{}, unset{}} {
+		reply, err := b.Do(context.WithValue(t.Context(), tenant{}, "a"), 0, func() (string, error) { return "alone", nil })
+		assert.NoError(t, err)
+		replies = append(replies, reply)
+	}
+	assert.Equal(t, []string{"together", "alone", "alone"}, replies)
+	assert.Equal(t, []bool{false, true}, cancelled)
 }

@@ -60,14 +60,17 @@ func fitsBatch(c call) bool {
 }
 
 // sendTogether has until the latest deadline, since expireWith keeps back a call whose own has passed.
-func (b *batcher) sendTogether(calls []queued) {
+func (b *batcher) sendTogether(ctx context.Context, calls []queued) {
+	if b.replicas > 0 { // these go on sharing under a tracer, or a replica that lags would use up the pool
+		ctx = context.WithoutCancel(calls[0].Ctx)
+	}
 	var latest time.Time
 	for _, q := range calls {
 		if until, _ := q.Ctx.Deadline(); until.After(latest) {
 			latest = until
 		}
 	}
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(calls[0].Ctx), latest)
+	ctx, cancel := context.WithDeadline(ctx, latest)
 	defer cancel()
 	for i, reply := range pipeline(ctx, punctual(calls[0].Request.server), calls, (*redis.Script).EvalSha, b.replicas) {
 		if answered(reply) || errors.Is(reply.Err(), errUnreplicated) {

@@ -24,12 +24,13 @@ type sharer = batch.Batcher[*args, []Row]
 type sharedCall = batch.Call[*args, []Row]
 
 func (t *table) newSharer(q query) *sharer {
-	return &sharer{Lanes: 1, Most: mostCalls, Patience: patience, Together: func(calls []sharedCall) { t.writeTogether(q, calls) }}
+	together := func(ctx context.Context, calls []sharedCall) { t.writeTogether(ctx, q, calls) }
+	return &sharer{Lanes: 1, Most: mostCalls, Patience: patience, Together: together}
 }
 
 // share is write, for a query that s can run for many.
 func (t *table) share(ctx context.Context, s *sharer, alone query, a args) ([]Row, error) {
-	if s == nil || t.personal.Load() || len(a.Label)+len(a.response)+len(a.note.Value) > mostCallBytes {
+	if s == nil || len(a.Label)+len(a.response)+len(a.note.Value) > mostCallBytes {
 		return t.write(ctx, alone, a)
 	}
 	return s.Do(ctx, &a, func() ([]Row, error) { return t.write(ctx, alone, a) })
@@ -37,11 +38,9 @@ func (t *table) share(ctx context.Context, s *sharer, alone query, a args) ([]Ro
 
 // writeTogether answers the calls for which q returns a row. It gives up as soon as one of them does,
 // since a claim that arrived after that would lock its key for nobody.
-func (t *table) writeTogether(q query, calls []sharedCall) {
-	parent := &nobodys{Context: context.Background(), calls: calls}
-	ctx, cancel := context.WithCancel(parent)
+func (t *table) writeTogether(ctx context.Context, q query, calls []sharedCall) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	parent.asked = func() { t.personal.Store(true); cancel() }
 	byID := make(map[string]*sharedCall, len(calls))
 	for i := range calls {
 		if c := &calls[i]; c.Ctx.Err() == nil && byID[c.Request.ID] == nil { // a statement can change a row only once
@@ -58,30 +57,12 @@ func (t *table) writeTogether(q query, calls []sharedCall) {
 	}
 	statement := q.withEach(each)
 	rows, err := t.within(ctx, func() ([]Row, error) { return t.Pool.Query(ctx, statement) })
-	if err != nil || t.personal.Load() {
+	if err != nil {
 		return
 	}
 	for _, v := range rows {
 		byID[v.text(0)].Answer([]Row{v[1:]})
 	}
-}
-
-// nobodys is a shared statement's context. A driver's hook that reads a caller's value may choose
-// a tenant's schema or role by it, and would put the other callers' records where no retry finds them.
-type nobodys struct {
-	context.Context
-	calls []sharedCall
-	asked func()
-}
-
-func (c *nobodys) Value(key any) any {
-	for i := range c.calls {
-		if value := c.calls[i].Ctx.Value(key); value != nil {
-			c.asked()
-			return value
-		}
-	}
-	return nil
 }
 
 var quotes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)

@@ -264,7 +264,6 @@ func TestDriverThatChoosesASchemaByContextSharesNothing(t *testing.T) {
 				var ids string
 				require.NoError(t, db.QueryRowContext(t.Context(), `SELECT coalesce(string_agg(id, ' '), '') FROM `+c.ID+`.idempotency_records`).Scan(&ids))
 				assert.Equal(t, c.ID, ids)
-				assert.NoError(t, s.Complete(context.WithValue(ctx, tenant{}, c.ID), c, []byte("r")), "it waits for no batch")
 			}
 		})
 	}

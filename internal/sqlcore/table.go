@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/idempotency/idempotency/internal/deadline"
 	"github.com/idempotency/idempotency/internal/sqldb"
@@ -22,7 +21,6 @@ type table struct {
 	tx      txQueries
 
 	claims, finishes, annotations *sharer
-	personal                      atomic.Bool // the driver reads its callers' contexts, so they share nothing
 
 	noNotes error         // why the table has no notebook
 	writer  chan struct{} // on SQLite, the turn to write
