@@ -3,8 +3,11 @@ package once_test
 // Orders of events in which a caller could be told no, or an effect repeated, although the work goes on.
 
 import (
+	"bytes"
 	"context"
+	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -14,6 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
+	"github.com/idempotency/idempotency/internal/test/testredis"
+	"github.com/idempotency/idempotency/internal/test/teststore"
 	"github.com/idempotency/idempotency/once"
 )
 
@@ -153,4 +159,60 @@ func TestRenewalThatCrossesAMarkDoesNotShortenTheDoubt(t *testing.T) {
 			}}).do(ctx)
 		}).post("k", "")
 	})
+}
+
+// An afterRelease store calls then once, when the first release has returned.
+type afterRelease struct {
+	idempotency.Store
+	once sync.Once
+	then func()
+}
+
+func (s *afterRelease) Unwrap() idempotency.Store { return s.Store }
+
+func (s *afterRelease) Release(ctx context.Context, c idempotency.Claim) error {
+	defer s.once.Do(s.then)
+	return s.Store.Release(ctx, c)
+}
+
+// go-redis sends a claim again by itself when a connection breaks.
+func TestCopyOfAClaimThatArrivesAfterTheRelease(t *testing.T) {
+	t.Parallel()
+	backend := teststore.New(t, "redis")
+	proxied, proxy := backend.Proxied(t)
+	rdb := testredis.Client(t, backend.Addr)
+	keys := func() []string { return rdb.Keys(t.Context(), backend.Prefix+"*").Val() }
+	newPayer(t, once.Config{Store: backend.Store(t)}, doesNothing).fails(t, "loads the scripts")
+
+	delayed := make(chan []byte, 1)
+	var dropped atomic.Bool
+	proxy.Set(func(request []byte) faultproxy.Fault {
+		if !bytes.Contains(request, []byte("evalsha")) || dropped.Swap(true) {
+			return faultproxy.Pass
+		}
+		delayed <- bytes.Clone(request)
+		return faultproxy.DropRequest
+	})
+	p := newPayer(t, once.Config{Store: &afterRelease{Store: proxied.Store(t), then: func() {
+		if conn, err := net.Dial("tcp", backend.Addr); assert.NoError(t, err) {
+			defer conn.Close()
+			_, _ = conn.Write(<-delayed)
+			_, _ = conn.Read(make([]byte, 1))
+			assert.NotEmpty(t, keys(), "the copy has locked the key")
+		}
+	}}}, doesNothing)
+	p.fails(t, "k", idempotency.ErrOutcomeUnknown)
+	eventually(t, func() bool { return len(keys()) == 0 })
+}
+
+func TestClaimSentTwiceWithNoCopyLeftLeavesNoDoubt(t *testing.T) {
+	t.Parallel()
+	proxied, proxy := teststore.Backend{Addr: testredis.Start(t).Addr(), Prefix: "test:"}.Proxied(t)
+	p := newPayer(t, once.Config{Store: proxied.Store(t)}, doesNothing)
+	assert.NotErrorIs(t, p.failure(t, "Redis lacks the script"), idempotency.ErrOutcomeUnknown)
+	rule, lost := faultproxy.Once(faultproxy.DropReply, "evalsha")
+	proxy.Set(rule)
+	assert.NotErrorIs(t, p.failure(t, "the reply is lost"), idempotency.ErrOutcomeUnknown)
+	assert.True(t, lost.Load())
+	p.ran(t, 2, 0)
 }

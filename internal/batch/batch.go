@@ -21,8 +21,8 @@ type Batcher[C, R any] struct {
 	Lanes    int
 	Most     int           // calls in a batch
 	Patience time.Duration // how long slow lanes can hold the others up
-	// Together sends calls under ctx, which has no deadline, and answers those that it can.
-	// It must return once all their own contexts have ended.
+	// Together sends calls under ctx, and answers those that it can. ctx ends halfway to the calls' last deadline,
+	// so that a connection that has gone silent leaves them time to go alone.
 	Together func(ctx context.Context, calls []Call[C, R])
 
 	personal atomic.Bool // a batch's context has been asked for a caller's value
@@ -120,8 +120,23 @@ func (b *Batcher[C, R]) launch() {
 		ctx, cancel := context.WithCancel(values)
 		defer cancel()
 		values.found = func() { b.personal.Store(true); cancel() }
+		if last := LastDeadline(together.calls); !last.IsZero() {
+			var stop context.CancelFunc
+			ctx, stop = context.WithTimeout(ctx, time.Until(last)/2)
+			defer stop()
+		}
 		b.Together(ctx, together.calls)
 	}()
+}
+
+// LastDeadline is zero if no call has a deadline.
+func LastDeadline[C, R any](calls []Call[C, R]) (last time.Time) {
+	for _, c := range calls {
+		if until, _ := c.Ctx.Deadline(); until.After(last) {
+			last = until
+		}
+	}
+	return last
 }
 
 // callersValues is a context that reports each use of a caller's value.

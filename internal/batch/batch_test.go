@@ -20,12 +20,17 @@ type arrival struct {
 
 // arrive sends the requests in their order, all at one moment. A batch does not answer "unanswered".
 func arrive(ctx context.Context, patience time.Duration, requests ...string) []arrival {
-	b := batch.Batcher[string, string]{Lanes: 1, Most: 3, Patience: patience, Together: func(_ context.Context, calls []batch.Call[string, string]) {
+	b := batch.Batcher[string, string]{Lanes: 1, Most: 3, Patience: patience, Together: func(ctx context.Context, calls []batch.Call[string, string]) {
 		time.Sleep(trip)
 		for i, c := range calls {
-			if c.Request == "panic" {
+			switch c.Request {
+			case "panic":
 				panic("a bug")
-			} else if c.Request != "unanswered" {
+			case "silent":
+				<-ctx.Done()
+				return
+			case "unanswered":
+			default:
 				calls[i].Answer(c.Request + " together")
 			}
 		}
@@ -60,6 +65,7 @@ func TestBatcher(t *testing.T) {
 		"a full batch":   {time.Hour, time.Hour, []string{"a", "b", "c", "d"}, []arrival{{"a alone", trip}, {"b together", trip}, {"c together", trip}, {"d together", trip}}},
 		"no answer":      {time.Hour, time.Hour, []string{"a", "unanswered", "c"}, []arrival{{"a alone", trip}, {"unanswered alone", 3 * trip}, {"c together", 2 * trip}}},
 		"a panic":        {time.Hour, time.Hour, []string{"a", "panic", "c"}, []arrival{{"a alone", trip}, {"panic alone", 3 * trip}, {"c alone", 3 * trip}}},
+		"a silent trip":  {time.Hour, 9 * trip, []string{"a", "silent", "c"}, []arrival{{"a alone", trip}, {"silent alone", 6 * trip}, {"c alone", 6 * trip}}},
 		"a caller's end": {time.Hour, trip / 2, []string{"a", "b"}, []arrival{{"a alone", trip}, {"context deadline exceeded", trip / 2}}},
 	} {
 		t.Run(name, func(t *testing.T) {

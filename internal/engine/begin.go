@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency/idempotency/internal/lease"
 	"github.com/idempotency/idempotency/internal/notes"
 	"github.com/idempotency/idempotency/internal/refusal"
+	"github.com/idempotency/idempotency/internal/stray"
 	"github.com/idempotency/idempotency/internal/waiting"
 	"github.com/idempotency/idempotency/store"
 )
@@ -198,7 +199,9 @@ func (b *bid) send(ctx context.Context, takeOver bool) (found store.Record, err 
 			found, b.unanswered = store.Record{}, true
 		}
 	}()
-	b.base.TakeOver = takeOver
+	if b.base.TakeOver = takeOver; !b.e.cfg.NonBlocking {
+		ctx = stray.Watch(ctx, &b.strayed)
+	}
 	sent := time.Now()
 	err = b.call(ctx, func(s store.Store, ctx context.Context, c store.Claim) (err error) {
 		found, err = s.Acquire(ctx, c)

@@ -78,6 +78,9 @@ func (e *Engine) Begin(ctx context.Context, req Request, event *Event) (_ *Run, 
 	b := bid{lock: &run.lock, req: req, caller: ctx}
 	found, stored, refused := b.place()
 	if event.Waited, event.InStore = b.waited, run.lock.inStore(); !found.HasLock() {
+		if found != store.StateCompleted {
+			run.lock.takeBackStray()
+		}
 		return nil, stored, refused
 	}
 	run.start(ctx, req.Label, found == store.StateRecovered, b.notes)

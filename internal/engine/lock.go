@@ -23,6 +23,7 @@ type lock struct {
 	tx    txn.Slot
 
 	hasSteps atomic.Bool  // a step has begun, in this run or an earlier one
+	strayed  atomic.Bool  // a copy of the claim may still arrive
 	lookups  atomic.Int32 // running steps whose settleTime would count from the lease
 	spent    atomic.Int64 // nanoseconds in the calls that someone has waited for
 }
@@ -125,6 +126,15 @@ func (l *lock) whileLeased(ctx context.Context) (context.Context, context.Cancel
 		cancel(store.ErrLockLost)
 	}()
 	return ctx, cancel
+}
+
+// takeBackStray follows a release or a refusal, and reports whether a copy of the claim may yet lock the key.
+func (l *lock) takeBackStray() bool {
+	if !l.strayed.Load() {
+		return false
+	}
+	l.e.takeBacks.add(l.ctx, l.claim())
+	return true
 }
 
 // unlock stops the renewals and wakes the waiters, once the store knows how the run ended.

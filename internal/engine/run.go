@@ -23,10 +23,10 @@ type Run struct {
 	steps Steps
 	event *Event
 
-	over        atomic.Bool // the user's code has ended, in whatever way
-	save        save        // from then on, or from CommitNow
-	lateRelease bool        // the lease was over, and Release does not say if the lock was lost
-	ended       bool        // the store knows how, or a background save has taken the lock over
+	over       atomic.Bool // the user's code has ended, in whatever way
+	save       save        // from then on, or from CommitNow
+	mayBeTaken bool        // Release does not say if the lease was lost, and a stray claim can undo it
+	ended      bool        // the store knows how, or a background save has taken the lock over
 }
 
 func newRun(ctx context.Context, e *Engine, event *Event) *Run {
@@ -90,7 +90,7 @@ func (r *Run) Unfinished() bool {
 
 // Unsettled reports, after End, whether the store may not have the ending, so that another run can follow or has begun.
 func (r *Run) Unsettled() bool {
-	return r.event.Outcome == Unsaved || r.event.Outcome == LockLost || r.lateRelease
+	return r.event.Outcome == Unsaved || r.event.Outcome == LockLost || r.mayBeTaken
 }
 
 // End stores how the run ended. A refusal takes the place of the run's own answer, which must not go out.
@@ -172,9 +172,10 @@ func (r *Run) finish(act action, response record.Response) {
 		l.e.Log().ErrorContext(l.ctx, "idempotency: the run left no outcome", "id", r.op.ID)
 	}
 	late := l.lease.Left() <= 0
-	r.lateRelease = act == release && late
 	r.save.prepare(act, response, r.steps.report(act))
-	switch err := r.save.try(l.ctx, nil); {
+	err := r.save.try(l.ctx, nil)
+	r.mayBeTaken = act == release && (l.takeBackStray() || late)
+	switch {
 	case err == nil:
 		r.finished(r.save.outcome())
 	case errors.Is(err, store.ErrLockLost):

@@ -59,19 +59,13 @@ func fitsBatch(c call) bool {
 	return size <= mostCallBytes && !c.bulky
 }
 
-// sendTogether has until the latest deadline, since expireWith keeps back a call whose own has passed.
+// sendTogether can outlast a call, since expireWith keeps back one whose deadline has passed.
 func (b *batcher) sendTogether(ctx context.Context, calls []queued) {
-	if b.replicas > 0 { // these go on sharing under a tracer, or a replica that lags would use up the pool
-		ctx = context.WithoutCancel(calls[0].Ctx)
+	if b.replicas > 0 { // WAIT needs all the time, and must be shared under a tracer too, or a replica that lags would use up the pool
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(calls[0].Ctx), batch.LastDeadline(calls))
+		defer cancel()
 	}
-	var latest time.Time
-	for _, q := range calls {
-		if until, _ := q.Ctx.Deadline(); until.After(latest) {
-			latest = until
-		}
-	}
-	ctx, cancel := context.WithDeadline(ctx, latest)
-	defer cancel()
 	for i, reply := range pipeline(ctx, punctual(calls[0].Request.server), calls, (*redis.Script).EvalSha, b.replicas) {
 		if answered(reply) || errors.Is(reply.Err(), errUnreplicated) {
 			calls[i].Answer(reply)
@@ -108,7 +102,7 @@ func (b *batcher) run(ctx context.Context, server *redis.Client, c call) (reply 
 	}()
 	defer deadline.Recover(&panicked)
 	if server = punctual(server); b.replicas == 0 {
-		return c.script.Run(ctx, server, c.keys, c.args...)
+		return c.run(ctx, server)
 	}
 	alone := []queued{{Ctx: ctx, Request: addressed{server, c}}}
 	if reply = pipeline(ctx, server, alone, (*redis.Script).EvalSha, b.replicas)[0]; redis.HasErrorPrefix(reply.Err(), "NOSCRIPT") {

@@ -43,6 +43,7 @@ func pipeline(ctx context.Context, server *redis.Client, calls []queued, eval ev
 		}
 	}
 	for i, reply := range replies {
+		calls[i].Request.note(reply)
 		code, _ := reply.Val().(int64)
 		switch {
 		case reply.Err() != nil:

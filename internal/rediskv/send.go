@@ -13,37 +13,6 @@ import (
 	"github.com/idempotency/idempotency/internal/deadline"
 )
 
-// A call is one run of a script. It is safe to send again.
-type call struct {
-	script  *redis.Script
-	keys    []string
-	args    []any // at least one
-	durable bool  // with replicas, it waits for them
-	bulky   bool  // its reply can be large
-	asking  bool  // a Cluster has redirected it with ASK
-}
-
-// expireWith changes args so that they cannot be sent once ctx has ended. go-redis does not look at the
-// context between a slow handshake and the command, and a claim that arrives late locks its key for nobody.
-func expireWith(ctx context.Context, args []any) {
-	switch first := args[0].(type) {
-	case string:
-		args[0] = &perishable{ctx, []byte(first)}
-	case []byte:
-		args[0] = &perishable{ctx, first}
-	}
-}
-
-type perishable struct {
-	ctx   context.Context
-	value []byte
-}
-
-func (p *perishable) MarshalBinary() ([]byte, error) { return p.value, p.ctx.Err() }
-func (p *perishable) String() string                 { return string(p.value) }
-
-func failed(err error) *redis.Cmd { return redis.NewCmdResult(nil, err) }
-
 // aside holds f to ctx, which go-redis ignores by default, at the price of a goroutine.
 func aside(ctx context.Context, f func() *redis.Cmd) *redis.Cmd {
 	reply, err := deadline.Call(ctx, func() (*redis.Cmd, error) { return f(), nil })
@@ -90,7 +59,7 @@ func (s *sender) send(ctx context.Context, c call) *redis.Cmd {
 		return s.quick.send(ctx, s.single, c)
 	}
 	// A Cluster's pipeline is as slow as its slowest node, so these calls go one by one.
-	return aside(ctx, func() *redis.Cmd { return c.script.Run(ctx, s.rdb, c.keys, c.args...) })
+	return aside(ctx, func() *redis.Cmd { return c.run(ctx, s.rdb) })
 }
 
 // A WAIT holds its connection for as long as the replicas lag, so few are under way at once.

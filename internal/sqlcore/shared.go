@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/internal/batch"
+	"github.com/idempotency/idempotency/internal/sqldb"
+	"github.com/idempotency/idempotency/internal/stray"
 )
 
 const (
@@ -58,6 +60,11 @@ func (t *table) writeTogether(ctx context.Context, q query, calls []sharedCall) 
 	statement := q.withEach(each)
 	rows, err := t.within(ctx, func() ([]Row, error) { return t.Pool.Query(ctx, statement) })
 	if err != nil {
+		if state := sqldb.State(err); state == "" || strings.HasPrefix(state, "08") { // the server has not refused it, so it may yet run
+			for _, c := range byID {
+				stray.Report(c.Ctx)
+			}
+		}
 		return
 	}
 	for _, v := range rows {

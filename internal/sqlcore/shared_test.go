@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/internal/sqlcore"
+	"github.com/idempotency/idempotency/internal/stray"
+	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/test/testdb"
 	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
@@ -188,9 +191,34 @@ func TestBadCallFailsOnlyItself(t *testing.T) {
 	t.Parallel()
 	s := open(t, testdb.Postgres(t).Open(t))
 	together(s, claims("good", "bad\x00"), func(c store.Claim) {
-		found, err := s.Acquire(t.Context(), c)
+		var strayed atomic.Bool
+		found, err := s.Acquire(stray.Watch(t.Context(), &strayed), c)
 		assert.Equal(t, c.ID == "good", err == nil && found.State == store.StateAcquired, "%v", err)
+		assert.False(t, strayed.Load(), "the server has refused the statement")
 	})
+}
+
+func TestStatementWithNoAnswerFailsNobodyAndIsReported(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]faultproxy.Fault{"cut": faultproxy.DropRequest, "silent": faultproxy.Swallow} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			source := testdb.Postgres(t)
+			proxy := faultproxy.New(t, source.Addr())
+			s := open(t, source.Via(proxy.Addr()).Open(t))
+			rule, _ := faultproxy.Once(fault, `"first","second"`)
+			proxy.Set(rule)
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			defer cancel()
+			together(s, claims("first", "second"), func(c store.Claim) {
+				var strayed atomic.Bool
+				found, err := s.Acquire(stray.Watch(ctx, &strayed), c)
+				assert.NoError(t, err)
+				assert.Equal(t, store.StateAcquired, found.State)
+				assert.True(t, strayed.Load())
+			})
+		})
+	}
 }
 
 func TestClaimIsNotSentAfterItsCallerHasLeft(t *testing.T) {
