@@ -254,7 +254,7 @@ func (x *exchange) begin(dryRun bool) (stored []byte, refused *Error) {
 	}
 	req.Label.Uncounted = m.cfg.DryRun != nil || m.cfg.CacheStatuses != allStatuses
 	if strings.HasPrefix(x.scope, ipScope) {
-		req.Label.Guest = guestOf(x.r, req.ID)
+		req.Label.Guest = notes.GuestDigest(req.ID, request.Credentials(x.r.Header, x.r.TLS))
 	}
 	var ctx context.Context
 	ctx, x.endTrace = m.engine.TraceRun(x.r.Context(), &req)

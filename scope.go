@@ -7,12 +7,9 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/idempotency/idempotency/internal/engine"
-	"github.com/idempotency/idempotency/internal/notes"
 	"github.com/idempotency/idempotency/internal/refusal"
 	"github.com/idempotency/idempotency/internal/request"
 )
@@ -126,40 +123,6 @@ func clientIP(cfg *Config, r *http.Request) string {
 		return host
 	}
 	return address
-}
-
-// The names of headers that may be a credential, and of those among them that may change between two attempts.
-var (
-	credentialName = regexp.MustCompile(`(?i)auth|token|session|secret|api-?key`)
-	changingName   = regexp.MustCompile(`(?i)proxy-|srf|captcha|idempotency|authority`)
-)
-
-// guestOf returns a digest of a guest's credentials, so that no other guest at its address gets its response.
-// The order of cookies, spacing, and the letter case of a scheme such as Bearer do not count. It is a stored format.
-func guestOf(r *http.Request, id string) string {
-	var parts []string
-	for name, lines := range r.Header {
-		if !credentialName.MatchString(name) || changingName.MatchString(name) {
-			continue
-		}
-		for _, line := range lines {
-			words := strings.Fields(line)
-			if name == "Authorization" && len(words) > 1 {
-				words[0] = strings.ToLower(words[0])
-			}
-			parts = append(parts, name+": "+strings.Join(words, " "))
-		}
-	}
-	for cookie := range strings.SplitSeq(strings.Join(r.Header["Cookie"], ";"), ";") {
-		if cookie = strings.TrimSpace(cookie); cookie != "" {
-			parts = append(parts, "Cookie: "+cookie)
-		}
-	}
-	if r.TLS != nil && len(r.TLS.PeerCertificates) > 0 {
-		parts = append(parts, "Certificate: "+hex.EncodeToString(r.TLS.PeerCertificates[0].Raw))
-	}
-	slices.Sort(parts)
-	return notes.GuestDigest(id, strings.Join(parts, "\n"))
 }
 
 // encloses reports whether a request from within outer's handler belongs to outer's operation. outer may be nil.

@@ -20,6 +20,9 @@ var (
 	ErrNotFound = store.ErrNotFound
 )
 
+// handlerSteps is the context's key for the steps of a function that an adapter has made of a handler.
+type handlerSteps struct{}
+
 // Await returns the value that [Func.Signal] has stored under name. If there is none yet it returns [ErrWaiting], and the
 // function must return that. [Func.Do] then gives its caller the function's value beside the error.
 //
@@ -36,7 +39,7 @@ func Await[T any](ctx context.Context, name string, timeout time.Duration) (T, e
 	case err != nil:
 	case inStep:
 		err = misuse("It is within a step. Put it beside that one.")
-	case steps == nil || !steps.InFunction():
+	case steps == nil || !steps.InFunction() || ctx.Value(handlerSteps{}) == steps:
 		err = misuse("Only a function can wait, since nothing could resume a handler. Call a function from once.Define, and wait in that.")
 	}
 	if err != nil {

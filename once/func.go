@@ -229,7 +229,11 @@ func (f *Func[In, Out]) run(run *engine.Run, in In) outcome[Out] {
 		value, err = fromResult[Out](result, nil)
 	} else if !run.Skip() {
 		steps, _ := engine.StepsFrom(run)
-		if value, err = f.fn(run, in); !isWaiting(err) {
+		ctx := context.Context(run)
+		if f.guard.cfg.Credentials != nil {
+			ctx = context.WithValue(ctx, handlerSteps{}, steps)
+		}
+		if value, err = f.fn(ctx, in); !isWaiting(err) {
 			value, result, err = toResult(value, err, steps)
 		}
 	}

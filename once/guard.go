@@ -10,8 +10,10 @@ package once
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +21,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/engine"
 	"github.com/idempotency/idempotency/internal/notes"
+	"github.com/idempotency/idempotency/internal/request"
 	"github.com/idempotency/idempotency/internal/setting"
 )
 
@@ -30,9 +33,9 @@ type Config struct {
 	Namespace string
 	// Cipher encrypts inputs and results. See package keyring.
 	Cipher idempotency.Cipher
-	// Credentials is for an adapter whose callers can share a scope, as guests at one address do. It returns what tells
-	// the caller from the others, or false if the scope is its own. Another's call under the same key is then refused.
-	Credentials func(context.Context) (_ string, shared bool)
+	// Credentials is for an adapter whose functions are a server's handlers, which cannot [Await]. It returns the call's header
+	// and TLS state, and whether others share its scope, as guests at one address do. Another's call under the same key is then refused.
+	Credentials func(context.Context) (_ http.Header, _ *tls.ConnectionState, shared bool)
 
 	// CacheDuration is how long a result is kept. The default is 15 days, which outlasts what common queues keep.
 	CacheDuration time.Duration
@@ -135,8 +138,8 @@ func (g *Guard) define(names []string, f *function) error {
 // guest returns the Guest of a label.
 func (g *Guard) guest(ctx context.Context, id string) string {
 	if g.cfg.Credentials != nil {
-		if credentials, shared := g.cfg.Credentials(ctx); shared {
-			return notes.GuestDigest(id, credentials)
+		if header, state, shared := g.cfg.Credentials(ctx); shared {
+			return notes.GuestDigest(id, request.Credentials(header, state))
 		}
 	}
 	return ""

@@ -11,7 +11,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,7 +25,7 @@ import (
 // Config configures an [Interceptor]. It needs UserID and Once.Store.
 type Config struct {
 	// UserID names the signed-in user, or returns false for a guest. Guests are told apart by their address,
-	// and none gets what another did under other authorization or cookie metadata.
+	// and none gets what another did under other credentials in its metadata, or another client certificate.
 	// The name must stay the same across retries, which a token that can be refreshed does not.
 	// If one user acts for several organisations, it must include the organisation.
 	UserID func(context.Context) (id string, ok bool)
@@ -60,9 +59,7 @@ func New(cfg Config) (*Interceptor, error) {
 		return nil, saying(idempotency.ErrInvalidConfig, "Config.UserID is needed to keep users' keys apart; set it to a function that names the signed-in user")
 	}
 	cfg.Once.DisconnectGrace = cmp.Or(cfg.Once.DisconnectGrace, time.Minute)
-	cfg.Once.Credentials = func(ctx context.Context) (string, bool) {
-		return credentials(ctx), strings.HasPrefix(ctx.Value(callKey{}).(*call).scope, guestScope)
-	}
+	cfg.Once.Credentials = credentialsOf
 	guard, err := once.New(cfg.Once)
 	if err != nil {
 		return nil, err
@@ -84,7 +81,7 @@ func (i *Interceptor) Shutdown(ctx context.Context) error { return i.guard.Shutd
 // Unary is a [grpc.UnaryServerInterceptor]. Chain it after authentication and authorisation, which a replay would otherwise skip.
 func (i *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	m, err := i.method(info.FullMethod)
-	if err == nil && i.skips(ctx, info.FullMethod, m.readOnly) {
+	if err == nil && (m.readOnly || i.skips(ctx, info.FullMethod)) {
 		return handler(ctx, req)
 	}
 	var id identity
@@ -126,14 +123,14 @@ func (i *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServer
 
 // Stream is a [grpc.StreamServerInterceptor]. A stream cannot be protected, so it refuses those that are not skipped.
 func (i *Interceptor) Stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	if i.skips(stream.Context(), info.FullMethod, isReadOnly(info.FullMethod)) {
+	if isReadOnly(info.FullMethod) || i.skips(stream.Context(), info.FullMethod) {
 		return handler(server, stream)
 	}
 	return i.turnAway(stream.Context(), errStream)
 }
 
-func (i *Interceptor) skips(ctx context.Context, name string, readOnly bool) bool {
-	return readOnly || i.cfg.Skip != nil && i.cfg.Skip(ctx, name)
+func (i *Interceptor) skips(ctx context.Context, name string) bool {
+	return i.cfg.Skip != nil && i.cfg.Skip(ctx, name)
 }
 
 func (i *Interceptor) method(name string) (*method, error) {

@@ -2,8 +2,11 @@ package grpcidem
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"testing"
 
@@ -11,7 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/idempotency/idempotency"
@@ -48,7 +53,11 @@ func TestGuestGetsNothingOfAnothersCall(t *testing.T) {
 				}
 				assert.EqualValues(t, 1, b.runs.Load())
 
-				again := b.call(t.Context(), "Pay", invoice, name, "theme=dark", name, "s=ann")
+				same := []string{name, "theme=dark", name, "s=ann"} // as a proxy may split cookies
+				if name == "authorization" {
+					same = []string{name, "s=ann;  theme=dark"}
+				}
+				again := b.call(t.Context(), "Pay", invoice, same...)
 				if state == "unfinished" {
 					assert.Equal(t, "pay_2", again.id)
 					return
@@ -90,7 +99,18 @@ func TestGuestsCallThatWasStoredWithoutCredentialsOpens(t *testing.T) {
 	assert.Zero(t, b.runs.Load())
 }
 
-func TestGuestsCredentialsAreAStoredFormat(t *testing.T) {
-	ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs("cookie", "b=2; a=1", "authorization", "Bearer x"))
-	assert.Equal(t, "authorization: Bearer x\ncookie: a=1\ncookie: b=2\n", credentials(ctx))
+func TestGuestIsBoundToItsClientCertificate(t *testing.T) {
+	i, err := New(Config{UserID: userFromMetadata, Once: once.Config{Store: idempotency.NewMemoryStore()}})
+	require.NoError(t, err)
+	call := func(certificate, authorization string) codes.Code {
+		state := tls.ConnectionState{PeerCertificates: []*x509.Certificate{{Raw: []byte(certificate)}}}
+		ctx := peer.NewContext(t.Context(), &peer.Peer{Addr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}, AuthInfo: credentials.TLSInfo{State: state}})
+		ctx = metadata.NewIncomingContext(ctx, metadata.Pairs("authorization", authorization))
+		_, err := i.Unary(ctx, message("PayRequest", invoice), &grpc.UnaryServerInfo{FullMethod: "/bank.Bank/Pay"},
+			func(context.Context, any) (any, error) { return message("Payment", "{}"), nil })
+		return status.Code(err)
+	}
+	require.Equal(t, codes.OK, call("ann", "Bearer x"))
+	assert.Equal(t, codes.AlreadyExists, call("bob", "Bearer x"))
+	assert.Equal(t, codes.OK, call("ann", "bearer  x"))
 }

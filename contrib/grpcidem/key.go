@@ -2,11 +2,14 @@ package grpcidem
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -90,28 +93,15 @@ func unquote(line string) string {
 	return ""
 }
 
-// The names of metadata that may be a credential, and of those among them that may change between two attempts.
-var (
-	credentialName = regexp.MustCompile(`auth|cookie|token|session|secret|api-?key`)
-	changingName   = regexp.MustCompile(`proxy-|srf|captcha|idempotency|authority`)
-)
-
-// credentials returns whatever tells a guest from others at its address. Its digest is stored.
-func credentials(ctx context.Context) string {
-	var parts []string
-	all, _ := metadata.FromIncomingContext(ctx)
-	for name, lines := range all {
-		if !credentialName.MatchString(name) || changingName.MatchString(name) {
-			continue
-		}
-		for _, line := range lines {
-			for part := range strings.SplitSeq(line, ";") { // a proxy may split cookies into lines, or join them
-				parts = append(parts, name+": "+strings.TrimSpace(part)+"\n")
-			}
+// credentialsOf is the Credentials of package once.
+func credentialsOf(ctx context.Context) (_ http.Header, state *tls.ConnectionState, shared bool) {
+	if p, ok := peer.FromContext(ctx); ok {
+		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
+			state = &info.State
 		}
 	}
-	slices.Sort(parts)
-	return strings.Join(parts, "")
+	sent, _ := metadata.FromIncomingContext(ctx)
+	return http.Header(sent), state, strings.HasPrefix(ctx.Value(callKey{}).(*call).scope, guestScope)
 }
 
 // readScope says whose key it is, in the middleware's words.

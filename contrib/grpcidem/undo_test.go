@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/once"
 )
 
@@ -87,4 +89,20 @@ func TestCallThatIsGivenUpIsUndoneAndRefused(t *testing.T) {
 		assert.Contains(t, refusal.Message(), "given up")
 	}
 	assert.Equal(t, l.charges.Load(), l.refunds.Load())
+}
+
+func TestOnlyAFunctionThatTheHandlerCallsCanWait(t *testing.T) {
+	guard, err := once.New(once.Config{Store: idempotency.NewMemoryStore()})
+	require.NoError(t, err)
+	await := func(ctx context.Context, _ string) (string, error) { return once.Await[string](ctx, "paid", time.Hour) }
+	order := once.Define(guard, "order", await)
+	b := newBank(t, Config{}, func(ctx context.Context, _ int32) error {
+		_, err := await(ctx, "")
+		assert.ErrorIs(t, err, idempotency.ErrInvalidConfig)
+		assert.ErrorContains(t, err, "Only a function can wait")
+		_, err = order.Do(ctx, "", "k", "")
+		assert.ErrorIs(t, err, once.ErrWaiting)
+		return nil
+	})
+	assert.Equal(t, "pay_1", b.pay(t).id)
 }
