@@ -5,9 +5,13 @@ RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC) >/de
 GOLANGCI_LINT ?= go run -gcflags=all=-dwarf=false github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 # Each package starts its own servers, so this bounds them too. With more cores and memory: make test AT_ONCE='-p 8'
-AT_ONCE ?= -p 2 -parallel 4
+AT_ONCE ?= -p 3 -parallel 4
 
-.PHONY: demo oncall quick test test-full lint pin simulate soak bench
+# These start first, so that none is left to run alone at the end.
+SLOWEST = . ./sqlstore ./once ./client ./internal/test/install ./internal/test/sim ./internal/test/kills ./admin ./webhook
+SUITES := $(addprefix test-in-,$(filter-out ./bench,$(MODULES)))
+
+.PHONY: demo oncall quick test test-full $(SUITES) lint pin simulate soak bench
 
 # These settings halve the first compilation, which is nearly all of a demo's time.
 QUICK_RUN = CGO_ENABLED=0 GOGC=400 go run -tags nethttpomithttp2,purego -gcflags='all=-N -l -dwarf=false'
@@ -20,22 +24,32 @@ quick:
 	@go test -short -vet=off $(AT_ONCE) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /examples/)
 
 # Compiling is half of the first run. With the flags in GOFLAGS, the programs that tests build find their packages in the
-# build cache too. SQLite is translated C, which the race detector's pointer checks make slow.
-test: export GOFLAGS := $(shell go env GOFLAGS) $(RACE) -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -d=checkptr=0'
+# build cache too. SQLite is translated C, which the race detector and its pointer checks make slow. Only its lib goes
+# without the detector: the other packages have generic code that the linker shares with ours, which would show false races.
+test: export GOFLAGS := $(shell go env GOFLAGS) $(RACE) -gcflags=all=-dwarf=false \
+	'-gcflags=modernc.org/...=-dwarf=false -d=checkptr=0' '-gcflags=modernc.org/sqlite/lib=-dwarf=false -race=false'
+test: export GOGC := 400
+# The nested modules run one by one, beside the root module. What they share is compiled first, so that it is compiled once.
 test:
-	@export IDEMPOTENCY_SKIP_LOG=$$(mktemp) GORACE="atexit_sleep_ms=0 $$GORACE" GOGC=400; status=0; \
-	[ -n "$(RACE)" ] || echo "the race detector is off for want of a C compiler" >"$$IDEMPOTENCY_SKIP_LOG"; \
-	for module in $(filter-out ./bench,$(MODULES)); do \
-		go -C $$module test -exec 'env GOGC=100' -vet=off -count=1 $(AT_ONCE) $(TESTFLAGS) ./... || status=1; done; \
+	@[ -n "$(RACE)" ] || echo "the race detector is off for want of a C compiler"
+	@go build ./internal/test/teststore
+	@$(call run-suites,-j2)
+
+# The same tests at their full sizes (a million rows, a hundred kills) and on every store, one package at a time. They also
+# run on MySQL, whose mysqld is the one that IDEMPOTENCY_MYSQL_SERVER names, or else conda-forge's if there is micromamba.
+test-full: export IDEMPOTENCY_FULL := 1
+test-full:
+	@if [ -z "$$IDEMPOTENCY_MYSQL_SERVER" ] && command -v micromamba >/dev/null; then \
+		dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && chmod 755 "$$dir" && \
+		micromamba create -y -q -p "$$dir/mysql" -c conda-forge mysql-server=8 || exit; export IDEMPOTENCY_MYSQL_SERVER="$$dir/mysql/bin/mysqld"; fi; \
+	$(call run-suites,-j1 AT_ONCE='-p 1 -parallel 4 -timeout 1h')
+
+# Runs each module's tests, also after a failure, and then says what was skipped.
+run-suites = export IDEMPOTENCY_SKIP_LOG=$$(mktemp); $(MAKE) --no-print-directory --keep-going $(1) $(SUITES); status=$$?; \
 	sort -u "$$IDEMPOTENCY_SKIP_LOG"; rm "$$IDEMPOTENCY_SKIP_LOG"; exit $$status
 
-# The same tests at their full sizes: a million rows, a hundred kills. They also run on MySQL, whose mysqld
-# is the one that IDEMPOTENCY_MYSQL_SERVER names, or else conda-forge's if there is micromamba.
-test-full:
-	@set -e; if [ -z "$$IDEMPOTENCY_MYSQL_SERVER" ] && command -v micromamba >/dev/null; then \
-		dir=$$(mktemp -d); trap 'rm -rf "$$dir"' EXIT; chmod 755 "$$dir"; \
-		micromamba create -y -q -p "$$dir/mysql" -c conda-forge mysql-server=8; export IDEMPOTENCY_MYSQL_SERVER="$$dir/mysql/bin/mysqld"; fi; \
-	IDEMPOTENCY_FULL=1 go test -count=1 -p 1 -parallel 2 -timeout 30m ./...
+$(SUITES): test-in-%:
+	@GORACE="atexit_sleep_ms=0 $$GORACE" go -C $* test -exec 'env GOGC=100' -vet=off -count=1 $(AT_ONCE) $(TESTFLAGS) $(if $(filter .,$*),$(SLOWEST)) ./...
 
 # Nothing that is compiled here runs, so nothing is optimised.
 lint: export GOFLAGS := $(shell go env GOFLAGS) '-gcflags=all=-N -l -dwarf=false'

@@ -27,7 +27,7 @@ func showBody(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestDryRunNeitherRefusesNorReplays(t *testing.T) {
-	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+	teststore.On(t, teststore.Any, func(t *testing.T, b teststore.Backend) {
 		s := serve(t, idempotency.Config{Store: b.Store(t), DryRun: isDry, MaxRequestBytes: 100}, showBody)
 		first := s.post("k", content("text/plain", "a")).isFirst(t, http.StatusOK)
 		assert.Equal(t, "a <nil> true", first.body)

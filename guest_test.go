@@ -65,7 +65,7 @@ func TestGuestNeverGetsAnothersResponse(t *testing.T) {
 }
 
 func TestGuestNeverTakesOverAnothersRun(t *testing.T) {
-	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+	teststore.On(t, teststore.Any, func(t *testing.T, b teststore.Backend) {
 		st := b.Store(t)
 		for key, guests := range twoGuests {
 			ann, bob := guests[0], guests[1]

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"math"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -67,7 +68,7 @@ func TestOperationWaitsForItsSignal(t *testing.T) {
 }
 
 func TestHandlerAnswersWithTheValueOfAWaitingFunction(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		order := once.Define(newGuard(t, s.config()), "order", func(ctx context.Context, _ int) (string, error) {
 			return "https://bank.example/confirm", awaits("paid", day)(ctx)
 		})
@@ -159,8 +160,12 @@ func TestSignalIsNeverLost(t *testing.T) {
 			return inOrder(s.takePayment(), signal, script(timesOut), awaits("paid", day))
 		},
 	} {
+		on := anywhere
+		if strings.HasPrefix(name, "after Await") { // only the store can keep the run from going to sleep over this signal
+			on = everywhere
+		}
 		t.Run(name, func(t *testing.T) {
-			everywhere(t, func(t *testing.T, s *shop) {
+			on(t, func(t *testing.T, s *shop) {
 				webhook := s.function(panics)
 				order := flow(s, script(func(context.Context) error { assert.NoError(t, webhook.signal(t, "paid", 100)); return nil }))
 				_, _ = s.function(order).pay(t, "k")
@@ -341,7 +346,7 @@ func TestWaitingHidesNoDoubt(t *testing.T) {
 }
 
 func TestGetRunsNothing(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		g, reader := newGate(t), s.function(panics, once.Repeatable())
 		assert.ErrorIs(t, reader.get(t), once.ErrNotFound)
 
@@ -371,7 +376,7 @@ func TestGetRunsNothing(t *testing.T) {
 }
 
 func TestAwaitIsRefusedWhereNothingCouldResumeIt(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		s.site(func(ctx context.Context) error {
 			err := awaits("paid", day)(ctx)
 			assert.ErrorIs(t, err, idempotency.ErrInvalidConfig)

@@ -15,7 +15,7 @@ import (
 )
 
 func TestRenamedStepFindsWhatItsOldNameStored(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		s.function(inOrder(s.step("charge", s.undo("refund")), timesOut)).isNoAnswer(t)
 		renamed := s.step("capture", once.Formerly("take"), once.Formerly("charge"), s.undo("refund"))
 		s.function(inOrder(renamed, s.step("ship"), declines)).isRefused(t, errDeclined)
@@ -28,7 +28,7 @@ func TestRenamedStepFindsWhatItsOldNameStored(t *testing.T) {
 }
 
 func TestRenamedStepRepeatsUnderTheKeyThatWasSent(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		s.will("charge", timesOut)
 		s.will("capture", timesOut)
 		s.will("refund", timesOut)
@@ -75,7 +75,7 @@ func (s *shop) renamed(flow work) *payer {
 }
 
 func TestRenamedFunctionFindsWhatItsOldNameStored(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		first := s.function(nil).mustPay(t, "completed")
 		s.will("charge", timesOut)
 		s.function(s.order(day)).isNoAnswer(t)

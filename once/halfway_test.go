@@ -41,10 +41,10 @@ func TestStepCannotDisownAnUnfinishedFunction(t *testing.T) {
 
 func TestGivingUpAfterAStepWithoutAnUndoIsListed(t *testing.T) {
 	inMemory(t, "", func(t *testing.T, s *shop) {
-		p := s.function(inOrder(s.takePayment(), s.step("ship"), timesOut), once.GiveUpAfter(day))
+		p := s.function(inOrder(s.takePayment(), s.step("ship"), timesOut), once.GiveUpAfter(time.Hour))
 		p.fails(t, "k", errTimeout)
 		p.run(t)
-		time.Sleep(2 * day)
+		time.Sleep(2 * time.Hour)
 		s.did("reserve charge ship refund release")
 		assert.Contains(t, s.onCall().doubt().Summary, `step "ship", which has no undo`)
 	})

@@ -41,7 +41,7 @@ func TestWhichStatusEndsAnOperationWithSteps(t *testing.T) {
 }
 
 func TestNothingFreesTheKeyOnceAStepHasBegun(t *testing.T) {
-	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+	teststore.On(t, teststore.Any, func(t *testing.T, b teststore.Backend) {
 		step := effect{name: "charge"}
 		s := newSite(t, idempotency.Config{Store: b.Store(t)}, inOrder(script(nil, doesNothing), step.do, script(doesNothing)))
 		reject := newSite(t, idempotency.Config{Store: b.Store(t), OnAbandoned: idempotency.AbandonedReject}, panics)
@@ -181,7 +181,7 @@ func TestHandlerRemembersAFunctionLongerThanItsRecordLasts(t *testing.T) {
 }
 
 func TestStepsInARequestWithoutARecord(t *testing.T) {
-	teststore.On(t, teststore.All, func(t *testing.T, b teststore.Backend) {
+	teststore.On(t, teststore.Any, func(t *testing.T, b teststore.Backend) {
 		step := effect{name: "charge"}
 		s := newSite(t, idempotency.Config{Store: b.Store(t), IgnoreEmptyKey: true, DryRun: func(*http.Request) bool { return true }}, step.do)
 		keys := map[string]bool{}

@@ -68,7 +68,7 @@ func TestRunBacksOffAndStops(t *testing.T) {
 				newPayer(t, cfg, func(ctx context.Context) error { starts = append(starts, time.Now()); return work(ctx) }).run(t)
 				synctest.Wait()
 			}
-			time.Sleep(5 * time.Hour)
+			time.Sleep(time.Hour) // a sixth would come after a quarter of that
 			require.Len(t, starts, 5, name)
 			for i, pause := range []time.Duration{30, 60, 120, 240} {
 				assert.InDelta(t, (pause+10)*time.Second, starts[i+1].Sub(starts[i]), float64(10*time.Second), name)
@@ -89,7 +89,7 @@ func TestInputThatKillsTheProcessCannotLoop(t *testing.T) {
 		p := newPayer(t, once.Config{OnAbandoned: rerun, Store: dyingStore{idempotency.NewMemoryStore()}, MaxAttempts: 3}, timesOut)
 		p.fails(t, "k", errTimeout)
 		p.run(t)
-		time.Sleep(5 * time.Hour)
+		time.Sleep(time.Hour)
 		p.ran(t, 4, 3)
 	})
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/admin"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/internal/test/teststore"
 	"github.com/idempotency/idempotency/once"
 )
@@ -39,11 +40,25 @@ func newShop(t *testing.T, s idempotency.Store, cipher idempotency.Cipher) *shop
 	return &shop{t: t, store: s, cipher: cipher, keys: map[string][]string{}, faults: map[string]work{}}
 }
 
-// everywhere runs a test on each store, and on two of them with a Cipher too.
+// everywhere runs a test on each store, and on two of them with a Cipher too. Users' tests have miniredis, so it is one.
 func everywhere(t *testing.T, test func(*testing.T, *shop)) {
+	names := slices.Concat(teststore.All, []string{"miniredis", "memory+cipher", "sqlite+cipher"})
+	onEach(t, slices.Compact(names), test) // All ends with miniredis in a full test
+}
+
+// anywhere is everywhere for a test that asks nothing new of a store. Only a full test runs it outside memory.
+func anywhere(t *testing.T, test func(*testing.T, *shop)) {
+	if testenv.Full() {
+		everywhere(t, test)
+	} else {
+		onEach(t, []string{"memory", "memory+cipher"}, test)
+	}
+}
+
+func onEach(t *testing.T, names []string, test func(*testing.T, *shop)) {
 	t.Parallel()
 	var all sync.WaitGroup // all at once, since much of it is waiting
-	for _, name := range slices.Concat(teststore.All, []string{"memory+cipher", "sqlite+cipher"}) {
+	for _, name := range names {
 		backend, encrypted := strings.CutSuffix(name, "+cipher")
 		run := func(t *testing.T) {
 			s := newShop(t, teststore.New(t, backend).Store(t), nil)

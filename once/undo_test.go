@@ -56,7 +56,7 @@ func TestNothingButARefusalUndoes(t *testing.T) {
 }
 
 func TestRefusalUndoesTheStepsOfEarlierRuns(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		p := s.function(inOrder(s.takePayment(), script(timesOut, declines)))
 		p.isNoAnswer(t)
 		p.isRefused(t, errDeclined)
@@ -95,7 +95,7 @@ func TestRefusedOperationNeverGoesForwardAgain(t *testing.T) {
 }
 
 func TestUndoHasItsOwnKeyAndOptions(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		s.will("refund", timesOut)
 		flow := inOrder(s.takePayment(once.KeyLifetime(day)), declines)
 		s.function(flow).isNoAnswer(t)
@@ -135,7 +135,7 @@ func TestLaterRunOfARefusedOperationCommitsNothingOfItsOwn(t *testing.T) {
 }
 
 func TestUndoOfAHandlerIsListedUntilItsRetry(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		s.will("refund", timesOut)
 		handler := s.site(inOrder(s.takePayment(once.KeyLifetime(day)), paymentRequired))
 		handler.post("k", "").isOutcomeUnknown(t)
@@ -180,7 +180,7 @@ func TestStepInDoubtIsSettledBeforeAnythingIsUndone(t *testing.T) {
 		"it was refused": {declines, "reserve charge charge release"},
 	} {
 		t.Run("by its options, "+name, func(t *testing.T) {
-			everywhere(t, func(t *testing.T, s *shop) {
+			anywhere(t, func(t *testing.T, s *shop) {
 				s.will("charge", timesOut, c.repeat)
 				p := s.function(inOrder(ignoring(s.takePayment()), declines))
 				p.isNoAnswer(t)
@@ -195,7 +195,7 @@ func TestStepInDoubtIsSettledBeforeAnythingIsUndone(t *testing.T) {
 		"reserve charge release":        func(o operator) { o.fails(o.doubt().ID, "charge") },
 	} {
 		t.Run("by an operator, "+want, func(t *testing.T) {
-			everywhere(t, func(t *testing.T, s *shop) {
+			anywhere(t, func(t *testing.T, s *shop) {
 				s.will("charge", timesOut)
 				flow := inOrder(s.step("reserve", s.undo("release")), ignoring(s.step("charge", s.undo("refund"))), declines)
 				p := s.function(flow)
@@ -245,7 +245,7 @@ func TestUndoThatCannotGoOnWaitsForAnOperator(t *testing.T) {
 		"in doubt, and then is found": {timesOut, func(o operator, undo string) { o.confirms(undo, "") }, "refund release", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			everywhere(t, func(t *testing.T, s *shop) {
+			anywhere(t, func(t *testing.T, s *shop) {
 				s.will("refund", c.refund)
 				soldOut := errors.New("sold out")
 				flow := inOrder(s.takePayment(), func(context.Context) error { return once.Final(soldOut) })
@@ -272,7 +272,7 @@ func TestUndoThatALaterRunCannotReachIsListed(t *testing.T) {
 		"the Undo has gone":  func(s *shop) work { return inOrder(s.step("charge"), declines) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			everywhere(t, func(t *testing.T, s *shop) {
+			anywhere(t, func(t *testing.T, s *shop) {
 				s.function(inOrder(s.step("charge", s.undo("refund")), timesOut)).isNoAnswer(t)
 				s.function(later(s)).isNoAnswer(t)
 				s.did("charge")
@@ -298,7 +298,7 @@ func TestUndoOfTheWrongTypeIsRefusedBeforeItsStep(t *testing.T) {
 
 func TestGiveUpAfter(t *testing.T) {
 	t.Run("Run undoes what is unfinished", func(t *testing.T) {
-		everywhere(t, func(t *testing.T, s *shop) {
+		anywhere(t, func(t *testing.T, s *shop) {
 			flow, giveUp := inOrder(s.takePayment(), timesOut), once.GiveUpAfter(2*time.Second)
 			_, _ = s.function(flow, giveUp).pay(t, "k")
 			assert.ErrorIs(t, s.finish(flow, giveUp), once.ErrFinal)
@@ -308,10 +308,11 @@ func TestGiveUpAfter(t *testing.T) {
 	})
 	giveUp := once.GiveUpAfter(3 * day)
 	inMemory(t, "also when the attempts are used up by then", func(t *testing.T, s *shop) {
-		p := s.function(inOrder(s.takePayment(), timesOut), giveUp)
+		p := newPayer(t, once.Config{Store: s.store, MaxAttempts: 2}, inOrder(s.takePayment(), timesOut), once.GiveUpAfter(time.Hour))
 		p.isNoAnswer(t)
 		p.run(t)
-		time.Sleep(3*day - time.Minute)
+		time.Sleep(59 * time.Minute)
+		p.ran(t, 3, 2)
 		s.did("reserve charge")
 		time.Sleep(5 * time.Minute)
 		s.did("reserve charge refund release")
@@ -364,7 +365,7 @@ func TestGiveUpAfter(t *testing.T) {
 }
 
 func TestFailOfAStepGivesItAFinalError(t *testing.T) {
-	everywhere(t, func(t *testing.T, s *shop) {
+	anywhere(t, func(t *testing.T, s *shop) {
 		s.will("ship", timesOut)
 		flow := inOrder(s.takePayment(), s.step("ship", s.undo("recall")))
 		s.function(flow).isNoAnswer(t)

@@ -89,7 +89,7 @@ func TestFunctionWhoseRecordHasExpiredNeverRunsAgainForItsCaller(t *testing.T) {
 	}{"finished by Run": {true, http.StatusOK}, "finished by another caller": {false, http.StatusInternalServerError}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p := newPayer(t, once.Config{OnAbandoned: rerun, CacheDuration: day}, script(timesOut))
+				p := newPayer(t, once.Config{OnAbandoned: rerun, CacheDuration: time.Hour}, script(timesOut))
 				s := newSite(t, idempotency.Config{}, calls(p, 100))
 				s.post("k", "")
 				if c.byRun {
@@ -97,7 +97,7 @@ func TestFunctionWhoseRecordHasExpiredNeverRunsAgainForItsCaller(t *testing.T) {
 				} else {
 					p.mustPay(t, "k")
 				}
-				time.Sleep(48 * time.Hour)
+				time.Sleep(2 * time.Hour)
 				for range 2 {
 					assert.Equal(t, c.status, s.post("k", "").status)
 				}

@@ -37,7 +37,7 @@ const (
 // No order is ever sent twice. What a kill cuts off is left to Guard.Run in later processes, which are killed too.
 func TestEveryOrderEndsDoneOrUndone(t *testing.T) {
 	testenv.Slow(t)
-	kills := 12
+	kills := 6
 	if testenv.Full() {
 		kills = 334
 	}

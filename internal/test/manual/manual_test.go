@@ -31,7 +31,11 @@ func read(t *testing.T, ext string) map[string]string {
 }
 
 func unindent(text string) string {
-	return regexp.MustCompile(`(?m)^[ \t]+`).ReplaceAllString("\n"+text, "")
+	var flush strings.Builder
+	for line := range strings.Lines("\n" + text) {
+		flush.WriteString(strings.TrimLeft(line, " \t"))
+	}
+	return flush.String()
 }
 
 // The tests compile every Go file, so a block that is part of one compiles too.

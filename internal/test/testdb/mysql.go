@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -50,6 +51,11 @@ func MySQL(tb testing.TB, flags ...string) Source {
 
 // Durable are the flags of a MySQL or MariaDB with fsync, for benchmarks.
 var Durable = []string{"--innodb-flush-log-at-trx-commit=1", "--innodb-doublewrite=1"}
+
+// carefree are the flags of every other server. Without them, it waits for the disk several times to create a table.
+var carefree = []string{
+	"--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0", "--innodb-flush-method=nosync", "--innodb-file-per-table=0", "--loose-debug-no-sync",
+}
 
 // MySQLNames are "mariadb" and, in a full test or where its server is named, "mysql".
 func MySQLNames() []string {
@@ -135,12 +141,16 @@ func startMySQL(program string, flags []string) (s mysqlServer, err error) {
 		}
 		_ = os.RemoveAll(dir)
 	})
+	common := []string{
+		"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--performance-schema=off", "--skip-log-bin",
+		"--innodb-use-native-aio=0", "--innodb-log-file-size=16M",
+	}
+	if !slices.Contains(flags, Durable[0]) {
+		common = append(common, carefree...)
+	}
 	var log bytes.Buffer
 	command := func(program string, args ...string) (*exec.Cmd, error) {
-		cmd := exec.Command(program, append([]string{
-			"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--performance-schema=off", "--skip-log-bin",
-			"--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0", "--innodb-use-native-aio=0", "--innodb-log-file-size=16M",
-		}, args...)...)
+		cmd := exec.Command(program, slices.Concat(common, args)...)
 		cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &log, &log
 		return cmd, testenv.DropRoot(cmd, dir)
 	}

@@ -22,24 +22,32 @@ import (
 )
 
 var (
-	sharedServer  = sync.OnceValues(func() (string, error) { return startPostgres("off") })
-	durableServer = sync.OnceValues(func() (string, error) { return startPostgres("on") })
+	sharedServer  = sync.OnceValues(func() (string, error) { return startPostgres("--fsync=off", "--full_page_writes=off", "--jit=off") })
+	durableServer = sync.OnceValues(func() (string, error) { return startPostgres() })
 	databases     atomic.Int64
 )
 
 // Postgres returns a new database on the test binary's server.
 func Postgres(tb testing.TB) Source {
 	tb.Helper()
-	return newDatabase(tb, sharedServer)
+	return source(create(tb, sharedServer, "DATABASE"))
+}
+
+// PostgresSchema is Postgres at a fraction of the cost, for a test that only needs tables of its own.
+// Other tests share its database, and it cannot go through PgBouncer.
+func PostgresSchema(tb testing.TB) Source {
+	tb.Helper()
+	addr, name := create(tb, sharedServer, "SCHEMA")
+	return source(addr, "postgres").With("search_path=" + name)
 }
 
 // DurablePostgres is Postgres on a server with fsync, for benchmarks.
 func DurablePostgres(tb testing.TB) Source {
 	tb.Helper()
-	return newDatabase(tb, durableServer)
+	return source(create(tb, durableServer, "DATABASE"))
 }
 
-func newDatabase(tb testing.TB, server func() (string, error)) Source {
+func create(tb testing.TB, server func() (string, error), kind string) (addr, name string) {
 	tb.Helper()
 	testenv.Server(tb)
 	if postgresBin() == "" {
@@ -49,11 +57,11 @@ func newDatabase(tb testing.TB, server func() (string, error)) Source {
 	if err != nil {
 		tb.Fatalf("cannot start PostgreSQL: %v", err)
 	}
-	name := "test" + strconv.FormatInt(databases.Add(1), 10)
-	if err := admin(addr, "CREATE DATABASE "+name); err != nil {
+	name = "test" + strconv.FormatInt(databases.Add(1), 10)
+	if err := admin(addr, "CREATE "+kind+" "+name); err != nil {
 		tb.Fatal(err)
 	}
-	return source(addr, name)
+	return addr, name
 }
 
 // Addr is the host and port of a source's server.
@@ -110,7 +118,7 @@ func postgresBin() string {
 	return ""
 }
 
-func startPostgres(fsync string) (addr string, err error) {
+func startPostgres(settings ...string) (addr string, err error) {
 	dir, err := os.MkdirTemp("", "testdb-")
 	if err != nil {
 		return "", err
@@ -140,8 +148,7 @@ func startPostgres(fsync string) (addr string, err error) {
 	if err != nil {
 		return "", err
 	}
-	postgres, err := command("postgres", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "",
-		"-c", "fsync="+fsync, "-c", "full_page_writes="+fsync, "-c", "max_connections=400", "-c", "log_min_messages=fatal")
+	postgres, err := command("postgres", append(settings, "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "", "--max_connections=400", "--log_min_messages=fatal")...)
 	if err != nil {
 		return "", err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"slices"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -13,6 +14,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/internal/test/testredis"
 	"github.com/idempotency/idempotency/sqlstore"
 )
@@ -26,11 +28,21 @@ type Backend struct {
 
 // The names of backends.
 var (
-	All    = append([]string{"memory", "miniredis", "redis", "sqlite", "postgres"}, MySQL...)
-	Shared = All[1:] // by processes
-	Remote = append([]string{"miniredis", "redis", "postgres"}, MySQL...)
+	All    = slices.Concat([]string{"memory"}, Shared)
+	Shared = slices.Concat([]string{"sqlite"}, Remote) // by processes
+	Remote = slices.Concat([]string{"redis", "postgres"}, MySQL, inFull("miniredis"))
 	MySQL  = testdb.MySQLNames()
+
+	// Any is for what no store can change: memory alone, but All in a full test.
+	Any = slices.Concat([]string{"memory"}, inFull(Shared...))
 )
+
+func inFull(names ...string) []string {
+	if testenv.Full() {
+		return names
+	}
+	return nil
+}
 
 // New returns the backend with that name.
 func New(t *testing.T, name string) Backend {
@@ -48,7 +60,7 @@ func New(t *testing.T, name string) Backend {
 	case "sqlite":
 		return Backend{DB: testdb.SQLite(t)}
 	}
-	return Backend{DB: testdb.Postgres(t)}
+	return Backend{DB: testdb.PostgresSchema(t)}
 }
 
 // On runs a test in parallel on each of the stores.
