@@ -299,25 +299,24 @@ func (x *exchange) serve() *Error {
 	if !x.Skip() {
 		x.route.next.ServeHTTP(&x.writer, x.handlersRequest())
 	}
-	refused := x.end(x.writer.Finish())
-	stored, replaced := x.Replaced()
+	end := x.end(x.writer.Finish())
 	switch returned = true; {
-	case refused == nil && replaced: // an earlier run or an operator has refused the request, and all is undone now
+	case end.Stored != nil: // an earlier run or an operator has refused the request, and all is undone now
 		x.writer.Discard()
-		return replay(x.w, x.r, stored, x.key.Sent)
-	case refused == nil:
+		return replay(x.w, x.r, end.Stored, x.key.Sent)
+	case end.Refusal == nil:
 		x.writer.Send()
 	case !x.writer.Discard():
-		if x.event.Err = refused; x.writer.Cut(x.r) {
+		if x.event.Err = end.Refusal; x.writer.Cut(x.r) {
 			panic(http.ErrAbortHandler)
 		}
 		return nil
 	}
-	return refused
+	return end.Refusal
 }
 
 // end tells the engine what the handler answered.
-func (x *exchange) end(result response.Result) *Error {
+func (x *exchange) end(result response.Result) engine.End {
 	m, inTx := x.route.m, x.SealTx()
 	if !x.Recorded() && !inTx || x.Backward() {
 		ending, _ := endingOf(result, circumstances{}, allStatuses)
@@ -333,25 +332,24 @@ func (x *exchange) end(result response.Result) *Error {
 	if keep {
 		kept = toReplay(&x.writer, m.cfg.OmitHeaders)
 	}
-	refused := x.End(ending, kept)
+	end := x.End(ending, kept)
 
 	// Without a word from the handler, net/http would send an empty 200.
 	switch free := x.SaidDoNotStore(); {
 	case bypassed:
 		m.engine.Log().ErrorContext(x.r.Context(), "idempotency: the "+response.FrameworkAdvice, "id", x.event.ID)
-		if response.HasResponded(x.w) && (free || !inTx) {
-			return nil
+		if end.Refusal = nil; !response.HasResponded(x.w) || !free && inTx {
+			end.Refusal = refusal.Saying(ErrInvalidConfig, "The server's "+response.FrameworkAdvice+".")
 		}
-		return refusal.Saying(ErrInvalidConfig, "The server's "+response.FrameworkAdvice+".")
 	case !result.Silent || !cancelled:
-		return refused
 	case errors.Is(context.Cause(x), ErrLockLost):
-		x.event.Outcome = OutcomeLockLost
-		return ErrInProgress
-	case x.Recorded() && x.State() != machine.Free:
-		return ErrOutcomeUnknown
+		x.event.Outcome, end.Refusal = OutcomeLockLost, ErrInProgress
+	case x.Recorded() && end.State != machine.Free:
+		end.Refusal = ErrOutcomeUnknown
+	default:
+		end.Refusal = errCancelled
 	}
-	return errCancelled
+	return end
 }
 
 // answer sends a refusal, if there is one.
@@ -395,36 +393,4 @@ func (x *exchange) Hijacked() error  { return x.CommitNow() }
 // MayStream holds back a refusal after a step, which must wait for the undos, or may have to be withheld.
 func (x *exchange) MayStream(status int) bool {
 	return !x.Backward() && (status/100 != 4 || !x.HasSteps())
-}
-
-type exchangeKey struct{}
-
-// Value implements context.Context. Through it, a route within the handler finds this exchange.
-func (x *exchange) Value(key any) any {
-	if key == (exchangeKey{}) {
-		return x
-	}
-	return x.Run.Value(key)
-}
-
-// passWithin hands on a request that needs no operation of its own: it is exempt, or outer has made one.
-func (x *exchange) passWithin(outer *exchange) {
-	m, r := x.route.m, x.r
-	if encloses(outer, x) {
-		switch refused := checkNesting(outer, x); {
-		case refused == nil:
-		case m.cfg.DryRun != nil && x.isDryRun():
-			m.engine.LogRefusal(r.Context(), outer.event.ID, refused)
-		default:
-			if isSameRequest(outer, r) { // a handler that sends sub-requests may have acted already
-				outer.misnested.Store(true)
-			}
-			x.answer(refused)
-			return
-		}
-	} else if outer.Recorded() || !isSameRequest(outer, r) { // a sub-request must not act on the operation that sent it
-		r = r.WithContext(context.WithValue(engine.Outside(r.Context()), exchangeKey{}, nil))
-		defer request.RemoveUploads(r, x.r)
-	}
-	x.withBody(r, func(r *http.Request) { x.route.next.ServeHTTP(x.w, r) })
 }

@@ -125,6 +125,38 @@ func clientIP(cfg *Config, r *http.Request) string {
 	return address
 }
 
+type exchangeKey struct{}
+
+// Value implements context.Context. Through it, a route within the handler finds this exchange.
+func (x *exchange) Value(key any) any {
+	if key == (exchangeKey{}) {
+		return x
+	}
+	return x.Run.Value(key)
+}
+
+// passWithin hands on a request that needs no operation of its own: it is exempt, or outer has made one.
+func (x *exchange) passWithin(outer *exchange) {
+	m, r := x.route.m, x.r
+	if encloses(outer, x) {
+		switch refused := checkNesting(outer, x); {
+		case refused == nil:
+		case m.cfg.DryRun != nil && x.isDryRun():
+			m.engine.LogRefusal(r.Context(), outer.event.ID, refused)
+		default:
+			if isSameRequest(outer, r) { // a handler that sends sub-requests may have acted already
+				outer.misnested.Store(true)
+			}
+			x.answer(refused)
+			return
+		}
+	} else if outer.Recorded() || !isSameRequest(outer, r) { // a sub-request must not act on the operation that sent it
+		r = r.WithContext(context.WithValue(engine.Outside(r.Context()), exchangeKey{}, nil))
+		defer request.RemoveUploads(r, x.r)
+	}
+	x.withBody(r, func(r *http.Request) { x.route.next.ServeHTTP(x.w, r) })
+}
+
 // encloses reports whether a request from within outer's handler belongs to outer's operation. outer may be nil.
 func encloses(outer, inner *exchange) bool {
 	if outer == nil || outer.Over() {

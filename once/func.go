@@ -242,21 +242,21 @@ func (f *Func[In, Out]) run(run *engine.Run, in In) outcome[Out] {
 		kept = notes.Result{Kind: notes.Lost}
 	}
 
-	refused := run.End(machine.Ending{Answer: answerOf(result, err)}, kept.Record())
-	o := outcome[Out]{err: err, state: run.State(), again: run.Admitted()}
-	if content, ok := run.Replaced(); ok {
-		if result, err = notes.ResultFromRecord(content); err == nil {
+	end := run.End(machine.Ending{Answer: answerOf(result, err)}, kept.Record())
+	o, refused := outcome[Out]{err: err, state: end.State, again: end.Admitted}, end.Refusal
+	if end.Stored != nil {
+		if result, err = notes.ResultFromRecord(end.Stored); err == nil {
 			value, err = fromResult[Out](result, nil)
 		}
 	}
 	switch {
 	case refused != nil:
 		o.err = refusal.Because(refused, refused.Unwrap()) // the caller's own copy
-	case o.state == machine.Waiting && !run.Unconfirmed():
+	case o.state == machine.Waiting && !end.Unconfirmed:
 		return outcome[Out]{value: value, err: engine.NotFinal(err), state: o.state}
-	case err != nil && run.StepUnsettled() && o.state != machine.Completed:
+	case err != nil && end.StepUnsettled && o.state != machine.Completed:
 		o.err = engine.InDoubt(unsettled{err})
-	case err != nil && run.Unconfirmed():
+	case err != nil && end.Unconfirmed:
 		o.err, o.state = engine.InDoubt(err), machine.InDoubt
 	case o.state == machine.Completed:
 		o.value, o.result, o.err = value, result, err

@@ -29,6 +29,10 @@ type Step struct {
 	timeout time.Duration // of an Await
 }
 
+func (s *Step) didNotRun(why error) error {
+	return fmt.Errorf("once: step %q did not run: %w", s.Name, why)
+}
+
 // ErrRolledBack is for code that returns a result after DoNotStore has cost it its transaction.
 var ErrRolledBack = errors.New("it called DoNotStore and returned no error, so its transaction was rolled back")
 
@@ -44,11 +48,11 @@ type attempt struct {
 	ctx context.Context // of the step's code
 	tx  *txn.Slot
 
-	mark     notes.Mark
-	markSent bool // and not confirmed
-	result   notes.Result
-	err      error
-	obstacle obstacle
+	mark        notes.Mark
+	markInDoubt bool // it was sent, and the step did not begin
+	result      notes.Result
+	err         error
+	obstacle    obstacle
 }
 
 // Do runs a step, or returns what an earlier run has recorded.
@@ -61,7 +65,7 @@ func (s *Steps) Do(ctx context.Context, step Step) (notes.Result, error) {
 		Name: step.Name, Kind: step.kind, Policy: step.Policy, Example: step.Example, HasUndo: step.Undo != nil, Timeout: step.timeout,
 	}, former)
 	if err != nil {
-		return notes.Result{}, fmt.Errorf("once: step %q did not run: %w", step.Name, err)
+		return notes.Result{}, step.didNotRun(err)
 	}
 	a := attempt{Step: step, steps: s, lock: s.run.lock, st: st, result: st.before.Result, mark: st.before.Next(st.declared, s.number())}
 	a.key = s.key(a.mark)
@@ -142,7 +146,7 @@ func (a *attempt) admit(ctx context.Context) machine.Event {
 		err = a.prepare(ctx)
 	}
 	if err != nil {
-		a.err = fmt.Errorf("once: step %q did not run: %w", a.Name, err)
+		a.err = a.didNotRun(err)
 		return machine.Held
 	}
 	if a.kind == notes.AwaitKind {
@@ -157,11 +161,8 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 	switch {
 	case a.Atomic && l.tx.Database() == nil:
 		return l.e.CheckAtomic()
-	case !l.recorded():
-	case l.e.notebook == nil:
+	case l.recorded() && l.e.notebook == nil:
 		return ErrNoNotebook
-	case s.run.op.Recovered && s.past == nil:
-		return fmt.Errorf("%w: the store cannot give the notes of earlier runs", errors.ErrUnsupported)
 	}
 	if a.tx, err = l.tx.ForStep(); err != nil {
 		return err
@@ -186,7 +187,7 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 func (a *attempt) weigh(ctx context.Context) machine.Event {
 	err := a.prepare(ctx)
 	if err != nil {
-		a.err = fmt.Errorf("once: step %q did not run: %w", a.Name, err)
+		a.err = a.didNotRun(err)
 		return machine.UnsafeToRepeat
 	}
 	var missedAt time.Time
@@ -209,7 +210,7 @@ func (a *attempt) weigh(ctx context.Context) machine.Event {
 		context.AfterFunc(a.ctx, stop)
 		return machine.SafeToRepeat
 	case safety == machine.Safe && !a.mark.Policy.Repeatable && a.steps.course != forward && a.kind != notes.UndoKind:
-		a.err = fmt.Errorf("once: step %q did not run: %w", a.Name, errNoNewSteps)
+		a.err = a.didNotRun(errNoNewSteps)
 		return machine.Disproved
 	case safety == machine.Safe:
 		return machine.SafeToRepeat
@@ -237,8 +238,7 @@ func (a *attempt) writeMark() machine.Event {
 	if !a.Atomic { // whose result carries the mark, since without a result it has had no effect
 		err = l.annotate(l.ctx, a.mark.Draft(), nil)
 	}
-	a.markSent = !errors.Is(err, errors.ErrUnsupported)
-	a.steps.update(func() { a.st.marked = a.markSent })
+	a.steps.update(func() { a.st.marked = true })
 	switch {
 	case err != nil:
 		err = storeFailed(err)
@@ -246,11 +246,10 @@ func (a *attempt) writeMark() machine.Event {
 		err = store.ErrLockLost
 	default:
 		if err = context.Cause(a.ctx); err == nil {
-			a.markSent = false
 			return machine.Marked
 		}
 	}
-	a.err = fmt.Errorf("once: step %q did not run: %w", a.Name, err)
+	a.markInDoubt, a.err = true, a.didNotRun(err)
 	return machine.NoEffect
 }
 
@@ -315,9 +314,9 @@ func (a *attempt) noteEnd(event machine.Event) (notes.Result, error) {
 			a.steps.postpone(end)
 		}
 	case a.Atomic: // close does it
-	case a.markSent: // the caller has waited for the store once already
+	case a.markInDoubt: // the caller has waited for the store once already
 		a.steps.postpone(a.mark.Draft(), end)
-	case a.st.marked && a.lock.annotate(a.lock.ctx, end, nil) != nil && event == machine.NoEffect:
+	case a.lock.annotate(a.lock.ctx, end, nil) != nil && event == machine.NoEffect:
 		a.steps.postpone(end)
 	}
 	if a.err != nil && a.st.state == machine.InDoubt {

@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -75,19 +74,10 @@ type bid struct {
 // place gets the lock, or finds what stands in the way.
 func (b *bid) place() (store.Record, error) {
 	e, label := b.e, &b.req.Label
-	b.claim = store.Claim{
-		ID: b.req.ID, Fingerprint: b.req.Fingerprint, Resumable: label.Function != "",
-		LockTTL: e.cfg.LockTTL,
-	}
-	_, _ = rand.Read(b.claim.Owner[:]) // it never fails
-	b.req.Policy = e.declared(b.req.Policy)
-	label.Started, label.Namespace, label.Policy = time.Now(), e.cfg.Namespace, &b.req.Policy
-	if label.Rejects = e.cfg.OnAbandoned == reject; e.notebook != nil {
-		var err error
-		b.claim.Started, b.claim.Tags = label.Started, label.Tags()
-		if b.claim.Label, err = label.Seal(b.ctx, e.cipher, b.req.ID, b.req.Fingerprint); err != nil {
-			return store.Record{}, err
-		}
+	b.claim, b.req.Policy = e.newClaim(b.req.ID, b.req.Fingerprint, e.cfg.keepUnfinished()), e.declared(b.req.Policy)
+	label.Policy, label.Rejects = new(b.req.Policy), e.cfg.OnAbandoned == reject
+	if err := e.attach(b.ctx, &b.claim, label, time.Now()); err != nil {
+		return store.Record{}, err
 	}
 	found, err := b.acquire(b.ctx)
 	if b.req.Wait && b.inFlight(found) {
@@ -229,7 +219,7 @@ func (b *bid) wait(original store.Record) (store.Record, error) {
 // refusal is for a bid that ended in an error.
 func (b *bid) refusal(err error) *refusal.Error {
 	refused := Refusal(err)
-	if refused.Is(refusal.StoreUnavailable) && b.unanswered && b.claim.Resumable && b.claim.Label != "" {
+	if refused.Is(refusal.StoreUnavailable) && b.unanswered && b.claim.Resumable {
 		return mayBeResumed(err)
 	}
 	return refused
@@ -237,11 +227,15 @@ func (b *bid) refusal(err error) *refusal.Error {
 
 // answer is for a bid that has found an entry and not its lock.
 func (b *bid) answer(found store.Record) (stored []byte, _ *refusal.Error) {
-	switch {
-	case found.State == store.StateCompleted:
-		return b.open(found)
-	case found.State != store.StateLocked && found.State != store.StateAbandoned:
+	state := machine.Running // an abandoned entry comes here only if it is not this bid's to take over
+	if found.State == store.StateCompleted {
+		state = machine.Completed
+	} else if found.State != store.StateLocked && found.State != store.StateAbandoned {
 		return nil, refusal.Because(refusal.InvalidRecord, fmt.Errorf("the store reported %v", found.State))
+	}
+	switch _, action := machine.Operation.Next(state, machine.Called); {
+	case action == machine.Replay:
+		return b.open(found)
 	case found.Fingerprint != b.req.Fingerprint:
 		return nil, b.req.Mismatch(found.Fingerprint, b.req.Fingerprint)
 	case found.State == store.StateAbandoned && b.req.OnlyFirst:

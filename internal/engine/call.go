@@ -144,21 +144,17 @@ func (f *functionStep) admit(ctx context.Context) machine.Event {
 	return machine.Admitted
 }
 
-// write writes a note, except where the caller has no room or no store for it.
+// write writes a note, except where the caller has no room for it.
 // The caller's open transaction may have its entry locked, so the note then waits for the run's end.
 func (f *functionStep) write(draft notes.Draft) error {
-	s := f.steps
 	switch {
-	case f.st.order >= MaxSteps, f.lock.e.notebook == nil, s.run.op.Recovered && s.past == nil:
+	case f.st.order >= MaxSteps:
 		return nil
 	case f.lock.tx.Begun():
-		s.postpone(draft)
+		f.steps.postpone(draft)
 		return nil
 	}
-	if err := f.lock.annotate(f.lock.ctx, draft, nil); !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
+	return f.lock.annotate(f.lock.ctx, draft, nil)
 }
 
 // writeMark notes the first call in this run.

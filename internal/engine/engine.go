@@ -5,15 +5,16 @@
 //	if run != nil {
 //		defer run.Close()
 //		… the user's code, with run as its context …
-//		refused = run.End(ending, response)
+//		end := run.End(ending, response)
 //	}
 //
 // Package machine makes the decisions, and the engine carries them out. begin.go gets the lock, takeover.go gets it from
-// an abandoned run, run.go holds it, and save.go gives it up. attempt.go runs a step, and call.go a call to a function.
+// an abandoned run, run.go holds it, and end.go gives it up. attempt.go runs a step, and call.go a call to a function.
 package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/backoff"
 	"github.com/idempotency/idempotency/internal/deadline"
+	"github.com/idempotency/idempotency/internal/notes"
 	"github.com/idempotency/idempotency/internal/record"
 	"github.com/idempotency/idempotency/internal/refusal"
 	"github.com/idempotency/idempotency/internal/txn"
@@ -73,6 +75,22 @@ func (e *Engine) CheckAtomic() error {
 			"or a wrapper whose Unwrap method leads to one", e.cfg.Store)
 	}
 	return nil
+}
+
+// newClaim returns a claim with an owner of its own.
+func (e *Engine) newClaim(id string, fingerprint store.Fingerprint, keep time.Duration) store.Claim {
+	claim := store.Claim{ID: id, Fingerprint: fingerprint, LockTTL: e.cfg.LockTTL, CacheDuration: keep}
+	_, _ = rand.Read(claim.Owner[:]) // it never fails
+	return claim
+}
+
+// attach completes a label, and has the claim carry it.
+func (e *Engine) attach(ctx context.Context, claim *store.Claim, label *notes.Label, started time.Time) (err error) {
+	if label.Started, label.Namespace = started, e.cfg.Namespace; e.notebook != nil {
+		claim.Started, claim.Tags, claim.Resumable = started, label.Tags(), label.Function != "" || label.Signal != ""
+		claim.Label, err = label.Seal(ctx, e.cipher, claim.ID, claim.Fingerprint)
+	}
+	return err
 }
 
 // Forget deletes an entry. It returns the errors of store.Store's Forget, or one that matches StoreUnavailable.

@@ -72,7 +72,7 @@ func (f *Finder) look(ctx context.Context, id string) (Request, *passedOver, err
 	p, err := e.inspect(ctx, id)
 	declared, defined := f.Declared(p.label.Function)
 	switch {
-	case errors.Is(err, errors.ErrUnsupported), errors.Is(err, context.Canceled):
+	case errors.Is(err, context.Canceled):
 		return Request{}, nil, err
 	case errors.Is(err, store.ErrNotFound):
 		return Request{}, nil, nil

@@ -13,10 +13,10 @@ import (
 // afterLease follows a save that was made when the lease may have been over. An operator may have taken the run for dead,
 // and cleared or failed it or one of its steps. That verdict came too early, so unless a retry has acted on it, the doubt is back.
 func (s *save) afterLease(ctx context.Context) {
-	if s.action == machine.Release {
+	if s.action == machine.Release || s.lock.e.notebook == nil {
 		return
 	}
-	if err := s.withdrawClear(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, store.ErrNotFound) {
+	if err := s.withdrawClear(ctx); err != nil && !errors.Is(err, store.ErrNotFound) {
 		s.lock.e.Log().WarnContext(ctx, "idempotency: cannot see whether an operator has cleared a run that went on", "id", s.claim.ID, "error", err)
 	}
 }
@@ -38,6 +38,7 @@ func (s *save) withdrawClear(ctx context.Context) error {
 	}
 	if p.Refusal != nil && len(p.Steps) == 0 { // only an operator refuses an operation that has no steps
 		drafts = append(drafts, notes.NoRefusal)
+		p.History.Policy = new(machine.Policy) // it was not to go on, so no declaration repeats it
 	}
 	if len(drafts) == 0 && (p.Refusal != nil || !slices.ContainsFunc(p.History.Verdicts, func(v notes.Verdict) bool { return v.Step == "" })) {
 		return nil // its steps were only confirmed, or are all known and to be undone

@@ -62,13 +62,10 @@ func (l *lock) renew(ctx context.Context) error {
 	return err
 }
 
-// annotate writes a note, within tx unless that is nil. A run without a record writes none.
+// annotate writes a note, within tx unless that is nil. Without a record or a Notebook there is no step that needs it.
 func (l *lock) annotate(ctx context.Context, draft notes.Draft, tx *txn.Slot) error {
-	switch {
-	case !l.recorded():
+	if !l.recorded() || l.e.notebook == nil {
 		return nil
-	case l.e.notebook == nil:
-		return ErrNoNotebook
 	}
 	note, err := draft.Seal(ctx, l.e.cipher, l.claim.ID, l.claim.Fingerprint)
 	if err != nil {
@@ -94,7 +91,7 @@ func (l *lock) insist(try func() error) (err error) {
 
 // isPassing reports whether trying again may help.
 func isPassing(err error) bool {
-	return err != nil && !errors.Is(err, store.ErrLockLost) && !errors.Is(err, store.ErrResponseTooLarge) && !errors.Is(err, errors.ErrUnsupported)
+	return err != nil && !errors.Is(err, store.ErrLockLost) && !errors.Is(err, store.ErrResponseTooLarge)
 }
 
 // rollBack ends a transaction that is open, and keeps one from beginning.

@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 
 	"github.com/idempotency/idempotency/internal/machine"
@@ -43,7 +42,7 @@ func (e *Engine) resultOf(ctx context.Context, entry store.Entry) (_ notes.Resul
 }
 
 func readFailed(err error) error {
-	if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, errors.ErrUnsupported) {
+	if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, ErrNoNotebook) {
 		return err
 	}
 	return Refusal(err)
@@ -67,8 +66,7 @@ func (e *Engine) Locate(ctx context.Context, id string, former []string) (string
 // so that a server which still runs the function under that name refuses the key during a deploy.
 func (e *Engine) Reserve(ctx context.Context, id string, former []string, fingerprint store.Fingerprint) (string, error) {
 	for _, old := range former {
-		claim := store.Claim{ID: old, Fingerprint: fingerprint, LockTTL: e.cfg.LockTTL, CacheDuration: e.cfg.CacheDuration}
-		_, _ = rand.Read(claim.Owner[:]) // it never fails
+		claim := e.newClaim(old, fingerprint, e.cfg.CacheDuration)
 		err := e.call(ctx, func(ctx context.Context) error {
 			return e.cfg.Store.Complete(ctx, claim, notes.Moved(old, fingerprint))
 		})

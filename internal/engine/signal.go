@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"time"
 
@@ -38,28 +37,15 @@ func (e *Engine) Within(ctx context.Context) *Engine {
 
 // Signal stores a signal for the operation with the given ID. label has that operation's scope and key.
 func (e *Engine) Signal(ctx context.Context, id string, label notes.Label, signal notes.Signal) error {
-	op, err := e.inspect(ctx, id)
-	if err != nil {
-		return readFailed(err)
+	op, err := e.lacking(ctx, id, signal)
+	if op == nil {
+		return err
 	}
-	if bytes.Equal(op.entry.Response, notes.Moved(id, op.entry.Fingerprint)) {
-		return errMoved
-	}
-	if known, ok := op.Signals[signal.ID()]; ok {
-		return compareSignals(known.Result.Input, signal)
-	}
-
 	signal.At = op.entry.Now
-	claim := store.Claim{
-		ID: carrierID(id, signal.Name), Fingerprint: store.Fingerprint(signal.Result.Input), Resumable: true,
-		LockTTL: e.cfg.LockTTL, CacheDuration: e.cfg.keepListed(),
-	}
-	_, _ = rand.Read(claim.Owner[:]) // it never fails
-	label.Started, label.Namespace, label.Signal, label.For = signal.At, e.cfg.Namespace, signal.Name, id
-	label.Input, label.InputExtra = string(signal.Result.Data), string(signal.Result.Extra)
-	claim.Started, claim.Tags = label.Started, label.Tags()
+	label.Signal, label.For, label.Input, label.InputExtra = signal.Name, id, string(signal.Result.Data), string(signal.Result.Extra)
+	claim := e.newClaim(carrierID(id, signal.Name), store.Fingerprint(signal.Result.Input), e.cfg.keepListed())
 	var found store.Record
-	if claim.Label, err = label.Seal(ctx, e.cipher, claim.ID, claim.Fingerprint); err == nil {
+	if err = e.attach(ctx, &claim, &label, signal.At); err == nil {
 		err = e.call(ctx, func(ctx context.Context) (err error) {
 			first := claim
 			first.Tx = txn.NewSlot(txn.From(ctx), 0, nil) // by which the store refuses a sure deadlock
@@ -70,23 +56,34 @@ func (e *Engine) Signal(ctx context.Context, id string, label notes.Label, signa
 	if err != nil {
 		return Refusal(err)
 	}
-	if !found.State.HasLock() { // another's carrier, which counts unless a signal has been delivered since we looked
-		if op, err = e.inspect(ctx, id); err != nil {
-			return readFailed(err)
-		} else if known, ok := op.Signals[signal.ID()]; ok {
-			return compareSignals(known.Result.Input, signal)
-		}
-		return compareSignals(found.Fingerprint[:], signal)
-	}
 
-	// The signal is safe now. If either call fails, Guard.Run finds the carrier when its lease has ended.
+	// A carrier counts only if no signal has been delivered since we looked.
 	ctx = context.WithoutCancel(ctx)
-	if err = e.deliver(ctx, id, signal); err != nil && !errors.Is(err, refusal.Mismatch) {
+	switch op, err = e.lacking(ctx, id, signal); {
+	case !found.State.HasLock() && op != nil:
+		return compareSignals(found.Fingerprint[:], signal)
+	case !found.State.HasLock():
+	case op != nil && e.deliver(ctx, op, signal) != nil, err != nil && !errors.Is(err, refusal.Mismatch):
+		// The carrier stays. If this call fails too, Guard.Run finds it when its lease has ended.
 		_ = e.call(ctx, func(ctx context.Context) error { return e.cfg.Store.Abandon(ctx, claim) })
-		return nil
+	default:
+		_ = e.release(ctx, claim)
 	}
-	_ = e.release(ctx, claim)
 	return err
+}
+
+// lacking returns the operation if it has no signal under that name yet. If it has the same one, it returns nothing.
+func (e *Engine) lacking(ctx context.Context, id string, signal notes.Signal) (*past, error) {
+	op, err := e.inspect(ctx, id)
+	switch known, ok := op.Signals[signal.ID()]; {
+	case err != nil:
+		return nil, readFailed(err)
+	case bytes.Equal(op.entry.Response, notes.Moved(id, op.entry.Fingerprint)):
+		return nil, errMoved
+	case ok:
+		return nil, compareSignals(known.Result.Input, signal)
+	}
+	return op, nil
 }
 
 func compareSignals(known []byte, signal notes.Signal) error {
@@ -97,14 +94,9 @@ func compareSignals(known []byte, signal notes.Signal) error {
 }
 
 // deliver puts a signal into its operation's notes. That wakes one that is waiting, and lists one for which it is too late.
-func (e *Engine) deliver(ctx context.Context, id string, signal notes.Signal) error {
-	op, err := e.inspect(ctx, id)
-	switch known, ok := op.Signals[signal.ID()]; {
-	case err != nil:
-		return err
-	case ok:
-		return compareSignals(known.Result.Input, signal)
-	case op.entry.State == store.StateLocked || e.holdings.has(id):
+func (e *Engine) deliver(ctx context.Context, op *past, signal notes.Signal) error {
+	id := op.entry.ID
+	if op.entry.State == store.StateLocked || e.holdings.has(id) {
 		return store.ErrInProgress
 	}
 	amendment := store.Amendment{Listed: op.entry.Listed, Keep: (op.entry.Expires.Sub(op.entry.Now) + time.Millisecond).Truncate(time.Millisecond)}
@@ -118,7 +110,8 @@ func (e *Engine) deliver(ctx context.Context, id string, signal notes.Signal) er
 			amendment.Listed, amendment.Keep = true, e.cfg.keepListed()
 		}
 	}
-	if err = e.amend(ctx, op.entry, amendment, signal.Draft()); err == nil && late {
+	err := e.amend(ctx, op.entry, amendment, signal.Draft())
+	if err == nil && late {
 		e.Log().ErrorContext(ctx, "idempotency: a signal has come too late for its operation; an operator must look at it", "id", id, "signal", signal.Name)
 	}
 	return err
@@ -126,7 +119,11 @@ func (e *Engine) deliver(ctx context.Context, id string, signal notes.Signal) er
 
 // deliverCarried delivers the signal of a carrier that its sender has left, and deletes the carrier.
 func (e *Engine) deliverCarried(ctx context.Context, carrier *past) error {
-	if err := e.deliver(ctx, carrier.label.For, carrier.signal()); err != nil && !errors.Is(err, refusal.Mismatch) {
+	op, err := e.lacking(ctx, carrier.label.For, carrier.signal())
+	if op != nil {
+		err = e.deliver(ctx, op, carrier.signal())
+	}
+	if err != nil && !errors.Is(err, refusal.Mismatch) {
 		return err
 	}
 	return e.call(ctx, func(ctx context.Context) error { return e.cfg.Store.Forget(ctx, carrier.entry.ID) })

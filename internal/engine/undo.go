@@ -42,26 +42,18 @@ func (r *Run) Skip() bool {
 	}
 }
 
-// Replaced returns, after End, the content of the record that the operation has completed with, unless that is the run's own answer.
-func (r *Run) Replaced() (content []byte, ok bool) {
-	if r.state != machine.Completed || !r.replaced {
-		return nil, false
-	}
-	_, content, _ = r.lock.place().Check(r.steps.refusal.Record) // the note's own checksum has covered it
-	return content, true
-}
-
 // undo stores the refusal, and then undoes the finished steps, last first. It stops at the first that it cannot undo.
-func (r *Run) undo(response record.Response) machine.Event {
+func (r *Run) undo(why machine.Event, response record.Response) machine.Event {
 	s, l := r.steps, r.lock
 	l.rollBack(r.slot)
 	todo, inDoubt := s.toUndo()
 	if s.refusal == nil {
-		s.refusal = &notes.Refusal{Record: r.label.Encode(l.claim.ID, l.claim.Fingerprint, response)}
-		s.update(func() { s.refusal.Unreached = s.missed(isFinished) })
-		if r.replaced { // by GiveUpAfter, which cannot know whether the goods have gone out
-			s.refusal.Remains = s.remains()
+		s.refusal = new(notes.Refusal)
+		if why == machine.TimeUp { // which cannot know whether the goods have gone out
+			response, s.refusal.Remains = errGivenUp.Record(), s.remains()
 		}
+		s.refusal.Record = r.label.Encode(l.claim.ID, l.claim.Fingerprint, response)
+		s.update(func() { s.refusal.Unreached = s.missed(isFinished) })
 		if len(todo) > 0 && r.storeRefusal() != nil {
 			return machine.CutOff
 		}

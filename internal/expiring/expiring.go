@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	shardCount = 256
+	shardCount = 64
 	sweepBatch = 64 // entries removed under one hold of a shard's lock
 	sweepPause = time.Second
 	never      = time.Duration(math.MaxInt64)
@@ -73,13 +73,14 @@ func (t *Table[V]) Time(offset time.Duration) time.Time { return t.epoch.Add(off
 // while it yields, so an entry may have changed or expired by then.
 func (t *Table[V]) Marked() iter.Seq[string] {
 	return func(yield func(string) bool) {
+		var keys []string
 		for i := range t.shards {
 			s := &t.shards[i]
 			for more := true; more; { // it wakes the sleepers that are due
 				_, more = t.sweepShard(s)
 			}
 			s.Lock()
-			keys := slices.Collect(maps.Keys(s.marked))
+			keys = slices.AppendSeq(keys[:0], maps.Keys(s.marked))
 			s.Unlock()
 			for _, key := range keys {
 				if !yield(key) {

@@ -13,6 +13,11 @@ const (
 	Completed State = "completed"
 )
 
+// HasRun reports whether a run is under way in this state of an operation.
+func (s State) HasRun() bool {
+	return s == Running || s == Atomic || s == Repeating || s == Stepping || s == Unsettled || s == Refusing
+}
+
 // The other events of an operation.
 const (
 	CalledAtomic  Event = "called atomically"

@@ -60,8 +60,8 @@ func (w *Writer) Response() (_ record.Response, connection []string) {
 	if w.interim { // httputil.ReverseProxy clears the map after a 1xx, which says nothing about the response
 		fields = slices.DeleteFunc(fields, func(f record.Field) bool { return f.Op == record.Delete })
 	}
-	for _, name := range slices.Sorted(maps.Keys(w.trailers)) {
-		values := w.trailers[name]
+	headers := len(fields)
+	for name, values := range w.trailers {
 		if _, outer := w.outer[name]; outer {
 			continue
 		}
@@ -69,6 +69,7 @@ func (w *Writer) Response() (_ record.Response, connection []string) {
 			fields = append(fields, record.Field{Op: record.Trailer, Name: name, Value: value})
 		}
 	}
+	sortByName(fields[headers:])
 	return record.Response{Status: w.status, Fields: fields, Body: w.body}, w.header["Connection"]
 }
 

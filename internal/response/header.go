@@ -28,10 +28,12 @@ func Lists(lines []string, name string) bool {
 }
 
 // trailersOf returns the entries of h that net/http sends after the body.
-func trailersOf(h http.Header, declared []string) http.Header {
-	trailers := http.Header{}
+func trailersOf(h http.Header, declared []string) (trailers http.Header) {
 	for name, values := range h {
 		if strings.HasPrefix(name, http.TrailerPrefix) || Lists(declared, name) {
+			if trailers == nil {
+				trailers = http.Header{}
+			}
 			trailers[name] = slices.Clone(values)
 		}
 	}
@@ -63,6 +65,10 @@ func changes(before, after http.Header) (fields []record.Field) {
 			fields = append(fields, record.Field{Op: record.Delete, Name: name})
 		}
 	}
-	slices.SortStableFunc(fields, func(a, b record.Field) int { return strings.Compare(a.Name, b.Name) })
+	sortByName(fields)
 	return fields
+}
+
+func sortByName(fields []record.Field) {
+	slices.SortStableFunc(fields, func(a, b record.Field) int { return strings.Compare(a.Name, b.Name) })
 }
