@@ -161,7 +161,7 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 	switch {
 	case a.Atomic && l.tx.Database() == nil:
 		return l.e.CheckAtomic()
-	case l.recorded() && l.e.notebook == nil:
+	case l.recorded() && !s.keepsNotes():
 		return ErrNoNotebook
 	}
 	if a.tx, err = l.tx.ForStep(); err != nil {

@@ -144,11 +144,11 @@ func (f *functionStep) admit(ctx context.Context) machine.Event {
 	return machine.Admitted
 }
 
-// write writes a note, except where the caller has no room for it.
+// write writes a note, except where the caller has no room or no store for it.
 // The caller's open transaction may have its entry locked, so the note then waits for the run's end.
 func (f *functionStep) write(draft notes.Draft) error {
 	switch {
-	case f.st.order >= MaxSteps:
+	case f.st.order >= MaxSteps, !f.steps.keepsNotes():
 		return nil
 	case f.lock.tx.Begun():
 		f.steps.postpone(draft)

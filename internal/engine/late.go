@@ -64,6 +64,9 @@ func (e *Engine) ReportUnusable(ctx context.Context, id string) error {
 
 // amend adds notes to an entry that nobody is running, unless it has changed since it was read.
 func (e *Engine) amend(ctx context.Context, entry store.Entry, a store.Amendment, drafts ...notes.Draft) error {
+	if entry.Held { // any amendment would end the hold, which is for a verdict to do
+		return store.ErrInProgress
+	}
 	a.ID, a.Version = entry.ID, entry.Version
 	for _, draft := range drafts {
 		note, err := draft.Seal(ctx, e.cipher, entry.ID, entry.Fingerprint)

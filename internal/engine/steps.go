@@ -125,6 +125,11 @@ func (s *Steps) add(mark notes.Mark) *step {
 	return st
 }
 
+// keepsNotes reports whether the store takes notes, and has shown those of earlier runs.
+func (s *Steps) keepsNotes() bool {
+	return s.run.lock.e.notebook != nil && (s.past != nil || !s.run.op.Recovered)
+}
+
 // number counts the operation's runs, up to this one.
 func (s *Steps) number() int {
 	if s.past == nil {

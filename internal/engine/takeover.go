@@ -85,14 +85,11 @@ func (e *Engine) repeat(p *past, policy machine.Policy, missedAt time.Time) (mac
 // takeOver runs an abandoned operation again, if that is safe. It is a second claim,
 // so that a late copy of an ordinary one can never do it.
 func (b *bid) takeOver(ctx context.Context, abandoned store.Record) (store.Record, error) {
-	if b.e.notebook == nil {
-		return b.takeOverUnseen(ctx, abandoned)
-	}
 	p, err := b.e.inspect(ctx, b.req.ID)
 	b.spent.Add(int64(time.Since(p.askedAt)))
 	switch {
-	case errors.Is(err, store.ErrNotFound): // it has gone since
-		return b.send(ctx, false)
+	case errors.Is(err, ErrNoNotebook), errors.Is(err, store.ErrNotFound):
+		return b.takeOverUnseen(ctx, abandoned)
 	case err != nil:
 		return store.Record{}, err
 	case p.entry.State != store.StateAbandoned || p.entry.Fingerprint != b.req.Fingerprint:
@@ -132,7 +129,7 @@ func (b *bid) takeOver(ctx context.Context, abandoned store.Record) (store.Recor
 	return store.Record{}, err
 }
 
-// takeOverUnseen is for a store that keeps no notes. Only a declared repeat is safe then.
+// takeOverUnseen is for a store that shows no notes, such as a wrapper that rewrites IDs. Only a declared repeat is safe then.
 func (b *bid) takeOverUnseen(ctx context.Context, abandoned store.Record) (store.Record, error) {
 	switch {
 	case !b.req.Policy.Repeatable:
@@ -140,7 +137,8 @@ func (b *bid) takeOverUnseen(ctx context.Context, abandoned store.Record) (store
 	case b.req.OnlyFirst:
 		return abandoned, nil
 	}
-	return b.send(ctx, true) // it has no label, so a store behind a wrapper refuses an entry with steps
+	b.claim.Label = "" // so the store refuses an entry with steps, which this run would not see
+	return b.send(ctx, true)
 }
 
 // weigh asks the operation's Lookup, if it has one, and then the rule for repeats. The error is the Lookup's.
