@@ -76,29 +76,25 @@ const callTimeout = 10 * time.Second
 func New(cfg Config) (*Admin, error) {
 	cfg.Clients, cfg.Functions = slices.Clone(cfg.Clients), slices.Clone(cfg.Functions)
 	a := &Admin{cfg: cfg, cipher: record.Cipher{AEAD: cfg.Cipher, Timeout: callTimeout}}
-	var err error
-	if cfg.Store != nil || len(cfg.Clients) == 0 {
-		a.notebook, err = notebookOf(cfg.Store)
-	}
-	if a.notebook != nil {
-		a.index, _ = store.As[store.Index](cfg.Store)
-	}
 	durationErr := setting.Duration("AuditDuration", &a.cfg.AuditDuration, 400*24*time.Hour)
-	if err = errors.Join(err, durationErr, engine.CheckCipher(cfg.Cipher), checkClients(cfg.Clients)); err != nil {
+	if err := errors.Join(a.openStore(), durationErr, engine.CheckCipher(cfg.Cipher), checkClients(cfg.Clients)); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
 
-func notebookOf(s store.Store) (store.Notebook, error) {
-	if err := engine.CheckStore(s); err != nil {
-		return nil, err
+func (a *Admin) openStore() error {
+	s := a.cfg.Store
+	if s == nil && len(a.cfg.Clients) > 0 {
+		return nil
+	} else if err := engine.CheckStore(s); err != nil {
+		return err
 	}
-	notebook, ok := store.As[store.Notebook](s)
-	if !ok {
-		return nil, fmt.Errorf("%w: %w", refusal.BadField("Store", "is a %T", s), engine.ErrNoNotebook)
+	a.index, _ = store.As[store.Index](s)
+	if a.notebook, _ = store.As[store.Notebook](s); a.notebook == nil {
+		return fmt.Errorf("%w: %w", refusal.BadField("Store", "is a %T", s), engine.ErrNoNotebook)
 	}
-	return notebook, nil
+	return nil
 }
 
 func checkClients(clients []*client.Client) error {

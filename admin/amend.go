@@ -155,7 +155,7 @@ func (s *settlement) others(match func(Step) bool) bool {
 // staysListed reports whether a completed operation needs another verdict.
 func (s *settlement) staysListed() bool {
 	r := s.on
-	if s.completes() && r.State != StateCompleted {
+	if s.completes() {
 		return len(r.book.LateSignals(s.endsAsRefused())) > 0
 	}
 	return r.State == StateCompleted && s.step != whole && (s.others(isInDoubt) || s.others(isUnreached) || len(r.lateSignals()) > 0)
@@ -169,7 +169,7 @@ func (s *settlement) leavesNoDoubt() bool {
 	case s.kind == KindFail:
 		return s.step == whole && len(r.book.ToUndo()) == 0
 	}
-	return s.on.onlyCalled() || !s.others(func(o Step) bool { return o.State != StepNotDone })
+	return s.on.onlyCalled() || !s.others(hasBegun)
 }
 
 // keepAfterVerdict starts the time for which a doubt is kept anew, and gives the retry at least a day.

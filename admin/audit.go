@@ -9,7 +9,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
+	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,86 +46,59 @@ type AuditQuery struct {
 	By       string
 }
 
-// Audit yields the verdicts on operations and on the clients' actions, oldest first.
-// An error ends the sequence. If a record cannot be read, that error comes after the others.
-func (a *Admin) Audit(ctx context.Context, q AuditQuery) iter.Seq2[AuditRecord, error] {
-	return func(yield func(AuditRecord, error) bool) {
-		more := true
-		err := a.eachAudited(ctx, q, "", func(r AuditRecord, _ string) bool {
-			more = yield(r, nil)
-			return more
-		})
-		if more && err != nil {
-			yield(AuditRecord{}, err)
-		}
-	}
+// Audit returns the verdicts on operations and on the clients' actions, oldest first.
+// With an error, it returns the records that could be read.
+func (a *Admin) Audit(ctx context.Context, q AuditQuery) ([]AuditRecord, error) {
+	return a.firstAudited(ctx, q, math.MaxInt)
 }
 
-// eachAudited visits the records after a cursor, each with its own cursor.
-func (a *Admin) eachAudited(ctx context.Context, q AuditQuery, after string, visit func(AuditRecord, string) bool) error {
+// firstAudited may stop once it has enough records, and one that is later than those.
+func (a *Admin) firstAudited(ctx context.Context, q AuditQuery, enough int) ([]AuditRecord, error) {
 	q.By = strings.TrimSpace(q.By)
-	want := a.auditLabel(q.By).Tags()
+	records, err := a.storedAudit(ctx, q, enough)
+	for _, c := range a.cfg.Clients {
+		for v, clientErr := range c.Verdicts(ctx, client.VerdictQuery{By: q.By, From: q.From, To: q.To}) {
+			if err = cmp.Or(err, clientErr); clientErr == nil && q.covers(v.At) {
+				records = append(records, AuditRecord{At: v.At, By: v.By, Kind: Kind(v.Kind), Reason: v.Reason, ID: v.ID, Action: true, Account: c.Account()})
+			}
+		}
+	}
+	slices.SortStableFunc(records, func(r, s AuditRecord) int { return r.At.Compare(s.At) })
+	if err != nil {
+		err = fmt.Errorf("admin: the audit may be incomplete: %w", err)
+	}
+	return records, err
+}
+
+func (a *Admin) storedAudit(ctx context.Context, q AuditQuery, enough int) (records []AuditRecord, _ error) {
+	label := a.auditLabel(q.By)
+	want := label.Tags()
 	if q.By == "" {
 		want.Scope = 0
 	}
-	list, err := a.list(ctx, store.ShelfAll, want)
-	if err != nil {
-		return err
-	}
-	ofActions, err := a.actionVerdicts(ctx, q)
-	if err != nil {
-		return err
-	}
-	for id, r := range ofActions {
-		list = append(list, store.Position{ID: id, Started: r.At.Truncate(time.Microsecond)})
-	}
-	list = inOrder(list)
-	start, err := indexAfter(list, after)
-	if err != nil {
-		return err
-	}
-	var incomplete error
-	for _, p := range list[start:] {
-		rec, ok := ofActions[p.ID]
-		if !ok && q.covers(p.Started) {
-			r, err := a.readEntry(ctx, p.ID)
-			switch {
-			case errors.Is(err, ErrNotFound):
-			case err != nil || ctx.Err() != nil:
-				return cmp.Or(err, ctx.Err())
-			case r.State == StateUnreadable, r.isAudit() && r.unreadable != nil:
-				incomplete = fmt.Errorf("admin: the audit may be incomplete: %w", r.unreadable)
-			case r.isAudit() && r.label.Namespace == a.auditLabel("").Namespace:
-				rec, ok = r.audited, true
-				rec.Uncertain = r.State != StateCompleted && !a.counted(ctx, rec.ID, p.ID)
-			}
-		}
-		if ok && (q.By == "" || q.By == rec.By) && !visit(rec, cursorOf(p)) {
+	list, incomplete := a.list(ctx, store.ShelfAll, want)
+	for _, p := range list {
+		if n := len(records); n > enough && records[n-1].At.After(records[enough-1].At) {
 			break
+		} else if !q.covers(p.Started) {
+			continue
+		}
+		switch r, err := a.readEntry(ctx, p.ID); {
+		case errors.Is(err, ErrNotFound):
+		case err != nil || ctx.Err() != nil:
+			return records, cmp.Or(err, ctx.Err())
+		case r.State == StateUnreadable, r.isAudit() && r.unreadable != nil:
+			incomplete = r.unreadable
+		case r.isAudit() && r.label.Namespace == label.Namespace && (q.By == "" || q.By == r.audited.By):
+			r.audited.Uncertain = r.State != StateCompleted && !a.counted(ctx, r.audited.ID, p.ID)
+			records = append(records, r.audited)
 		}
 	}
-	return incomplete
+	return records, incomplete
 }
 
 func (q AuditQuery) covers(at time.Time) bool {
 	return !at.Before(q.From.Truncate(time.Microsecond)) && (q.To.IsZero() || at.Before(q.To))
-}
-
-// actionVerdicts returns the records that the clients' journals keep, each under an ID for its position.
-func (a *Admin) actionVerdicts(ctx context.Context, q AuditQuery) (map[string]AuditRecord, error) {
-	records := map[string]AuditRecord{}
-	for i, c := range a.cfg.Clients {
-		n := 0
-		for v, err := range c.Verdicts(ctx, client.VerdictQuery{By: q.By, From: q.From, To: q.To}) {
-			if err != nil {
-				return nil, fmt.Errorf("admin: cannot list the verdicts on actions: %w", err)
-			}
-			n++
-			id := fmt.Sprintf("action %d %012d", i, n)
-			records[id] = AuditRecord{At: v.At, By: v.By, Kind: Kind(v.Kind), Reason: v.Reason, ID: v.ID, Action: true, Account: c.Account()}
-		}
-	}
-	return records, nil
 }
 
 // A verdict's record is the label of an entry of its own, which has this fingerprint. The entry is locked
@@ -152,65 +126,54 @@ func (a *Admin) counted(ctx context.Context, operationID, auditID string) bool {
 	return err == nil && r.hasVerdict(auditID)
 }
 
-// An auditEntry is a record that is stored, and whose verdict is about to be.
-type auditEntry struct {
-	admin *Admin
-	claim store.Claim
+var errUncertain = errors.New("admin: it may or may not have been stored, so inspect the operation")
+
+// audited stores a record, and then does what that says. After an error the record is taken back, unless that is errUncertain.
+func (a *Admin) audited(ctx context.Context, rec AuditRecord, do func(auditID string) error) error {
+	claim, err := a.claimAudit(ctx, rec)
+	if err != nil {
+		err = fmt.Errorf("admin: nothing was done, since the audit record cannot be stored: %w", err)
+	} else {
+		err = do(claim.ID)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
+	var endErr error
+	switch {
+	case err == nil:
+		endErr = a.cfg.Store.Complete(ctx, claim, record.Encode(claim.ID, auditFingerprint, record.Response{}))
+	case errors.Is(err, errUncertain):
+		endErr = a.cfg.Store.Abandon(ctx, claim)
+	default:
+		endErr = a.cfg.Store.Release(ctx, claim)
+	}
+	if endErr != nil { // the record is stored either way
+		a.log().WarnContext(ctx, "idempotency: the audit may show a verdict as uncertain", "error", endErr)
+	}
+	return err
 }
 
-func (a *Admin) beginAudit(ctx context.Context, rec AuditRecord) (e auditEntry, err error) {
-	var id [16]byte
-	e = auditEntry{a, store.Claim{
-		Fingerprint: auditFingerprint, LockTTL: time.Minute, Retain: store.RetainNotes,
-		CacheDuration: min(a.cfg.AuditDuration, engine.Forever).Truncate(time.Millisecond),
-	}}
-	_, _ = rand.Read(id[:]) // it never fails
-	_, _ = rand.Read(e.claim.Owner[:])
-	e.claim.ID = hex.EncodeToString(id[:])
-	if a.index == nil {
-		e.claim.Retain = store.RetainAndList // or nothing would find it
-	}
+func (a *Admin) claimAudit(ctx context.Context, rec AuditRecord) (c store.Claim, err error) {
 	rec.At = time.Now().UTC().Truncate(time.Microsecond)
-	content, err := json.Marshal(rec)
-	if err != nil {
-		return e, err
-	}
+	content, _ := json.Marshal(rec) // it has only texts, numbers and the present time
 	label := a.auditLabel(rec.By)
 	label.Started, label.Input = rec.At, string(content)
-	e.claim.Started, e.claim.Tags = label.Started, label.Tags()
-	if e.claim.Label, err = label.Seal(ctx, a.cipher, e.claim.ID, auditFingerprint); err != nil {
-		return e, err
+	c = store.Claim{
+		Fingerprint: auditFingerprint, Started: rec.At, Tags: label.Tags(), LockTTL: time.Minute, Retain: store.RetainNotes,
+		CacheDuration: min(a.cfg.AuditDuration, engine.Forever).Truncate(time.Millisecond),
 	}
-	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	_, _ = rand.Read(c.Owner[:]) // it never fails
+	if c.ID = hex.EncodeToString(c.Owner[:]); a.index == nil {
+		c.Retain = store.RetainAndList // or nothing would find it
+	}
+	if c.Label, err = label.Seal(ctx, a.cipher, c.ID, auditFingerprint); err != nil {
+		return c, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	found, err := a.cfg.Store.Acquire(callCtx, e.claim)
+	found, err := a.cfg.Store.Acquire(ctx, c)
 	if err == nil && found.State != store.StateAcquired {
 		err = fmt.Errorf("the store reported %v", found.State)
 	}
-	if err != nil {
-		e.withdraw(ctx)
-	}
-	return e, err
-}
-
-// keep follows a verdict that was stored.
-func (e auditEntry) keep(ctx context.Context) {
-	e.end(ctx, func(ctx context.Context, c store.Claim) error {
-		return e.admin.cfg.Store.Complete(ctx, c, record.Encode(c.ID, c.Fingerprint, record.Response{}))
-	})
-}
-
-// withdraw follows a verdict that surely was not stored.
-func (e auditEntry) withdraw(ctx context.Context) { e.end(ctx, e.admin.cfg.Store.Release) }
-
-// abandon follows a verdict that may have been stored.
-func (e auditEntry) abandon(ctx context.Context) { e.end(ctx, e.admin.cfg.Store.Abandon) }
-
-// end only logs a failure, since the record is stored either way.
-func (e auditEntry) end(ctx context.Context, call func(context.Context, store.Claim) error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-	defer cancel()
-	if err := call(ctx, e.claim); err != nil {
-		e.admin.log().WarnContext(ctx, "idempotency: the audit may show a verdict as uncertain", "error", err)
-	}
+	return c, err
 }

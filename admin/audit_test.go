@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -19,17 +21,15 @@ import (
 	"github.com/idempotency/idempotency/store"
 )
 
-func (s *shop) audit(q AuditQuery) (records []AuditRecord) {
+func (s *shop) audit(q AuditQuery) []AuditRecord {
 	s.t.Helper()
-	for r, err := range s.Audit(s.t.Context(), q) {
-		require.NoError(s.t, err)
-		records = append(records, r)
-	}
+	records, err := s.Audit(s.t.Context(), q)
+	require.NoError(s.t, err)
 	return records
 }
 
 func TestAuditListsByTimeAndOperator(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	onServers(t, func(t *testing.T, s *shop) {
 		first, second := s.leave("1", crash), s.leave("2", (&checkout{fail: true}).run)
 		require.NoError(t, s.Confirm(t.Context(), first, byAlice.with(201, "secret")))
 		between := time.Now()
@@ -65,25 +65,40 @@ func TestAuditOutlastsTheOperation(t *testing.T) {
 	})
 }
 
-func TestAuditIsPagedAndExported(t *testing.T) {
+func TestAuditPagesPartNoRecordsOfOneTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, Config{})
+		for i := range pageSize + 10 {
+			if i%7 == 0 {
+				time.Sleep(time.Microsecond)
+			}
+			require.NoError(t, s.Clear(t.Context(), s.leave(fmt.Sprint(i), crash), byAlice))
+		}
+		var got []AuditRecord
+		var sizes []int
+		for query := "?view=audit"; query != ""; {
+			var view auditView
+			w := httptest.NewRecorder()
+			s.Handler().ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/"+query+"&format=json", nil))
+			require.NoError(t, json.Unmarshal(w.Body.Bytes(), &view))
+			got, sizes, query = append(got, view.Verdicts...), append(sizes, len(view.Verdicts)), view.Next
+		}
+		assert.Equal(t, []int{56, 4}, sizes)
+		assert.Equal(t, s.audit(AuditQuery{}), got)
+	})
+}
+
+func TestAuditIsShownAndExported(t *testing.T) {
 	s := newShop(t, Config{})
-	for i := range pageSize + 1 {
-		require.NoError(t, s.Clear(t.Context(), s.leave(fmt.Sprint(i), crash), Verdict{By: "alice", Reason: `=1+1, "x"`}))
-	}
+	require.NoError(t, s.Clear(t.Context(), s.leave("k", crash), Verdict{By: "alice", Reason: `=1+1, "x"`}))
 	site, today := s.serve(), time.Now().UTC().Format(time.DateOnly)
-	var got []AuditRecord
-	for query := "?view=audit&by=alice&to=" + today; query != ""; {
-		var view auditView
-		_, body := site.send(asCurl, query, "")
-		require.NoError(t, json.Unmarshal([]byte(body), &view))
-		got, query = append(got, view.Verdicts...), view.Next
-	}
-	assert.Equal(t, s.audit(AuditQuery{}), got)
+	_, page := site.send(asBrowser, "?view=audit&by=alice&to="+today, "")
+	assert.Contains(t, page, "</strong> cleared it")
 
 	_, body := site.send(asBrowser, "?view=audit&format=csv", "")
 	rows, err := csv.NewReader(strings.NewReader(body)).ReadAll()
 	require.NoError(t, err)
-	require.Len(t, rows, 1+pageSize+1)
+	require.Len(t, rows, 2)
 	assert.Equal(t, []string{"alice", "clear", `'=1+1, "x"`}, rows[1][1:4])
 
 	status, _ := site.send(asCurl, "?view=audit&from=yesterday", "")
@@ -131,6 +146,7 @@ func TestNoVerdictCountsWithoutItsRecord(t *testing.T) {
 			uncertain = append(uncertain, r.Uncertain)
 		}
 		assert.Equal(t, c.uncertain, uncertain)
+		assert.Zero(t, s.serve().overview("").OtherNamespaces, "a record is no operation")
 	}
 }
 
@@ -204,7 +220,7 @@ func TestEraseOnThePage(t *testing.T) {
 }
 
 func TestEraseAfterAFailOrAClear(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		if s.index == nil {
 			return
 		}

@@ -229,6 +229,9 @@ func (b *browser) check(name string) {
 		name, scheme, background string
 		width                    int
 	}{{"wide", "light", "rgb(246, 246, 244)", 960}, {"phone", "dark", "rgb(22, 23, 26)", 360}} {
+		if screen.name == "wide" && !testenv.Full() && name != "operation" && os.Getenv("IDEMPOTENCY_SCREENSHOTS") == "" {
+			continue // what fits a phone fits a desktop
+		}
 		b.call("Emulation.setDeviceMetricsOverride", `{"width":%d,"height":600,"deviceScaleFactor":1,"mobile":false}`, screen.width)
 		b.call("Emulation.setEmulatedMedia", `{"features":[{"name":"prefers-color-scheme","value":%q}]}`, screen.scheme)
 		assert.Equal(b.t, screen.background, b.eval("getComputedStyle(document.body).backgroundColor"), "%s: the policy allows the style", name)

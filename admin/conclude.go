@@ -2,6 +2,7 @@ package admin
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,9 +14,6 @@ import (
 
 // conclude gives the operation its state, and says whether it is in doubt, and why.
 func (r *reading) conclude() {
-	if r.Function != "" {
-		r.FinalError = r.finalError
-	}
 	if r.State == StateAbandoned && r.unreadable == nil {
 		r.State, r.WaitsFor = r.unfinishedState()
 	}
@@ -68,6 +66,7 @@ func (r *reading) unfinishedState() (_ State, waitsFor []string) {
 
 func isInDoubt(s Step) bool     { return s.State == StepInDoubt }
 func isUnreached(s Step) bool   { return s.Unreached }
+func hasBegun(s Step) bool      { return s.State != StepNotDone }
 func isRefusedUndo(s Step) bool { return s.Undoes != "" && s.State == StepDeclined }
 
 // isWaiting reports whether the latest run has stopped at an Await, and at nothing that needs an operator.
@@ -91,9 +90,17 @@ func (r *reading) whatItAwaits() (inDoubt bool, what string) {
 	return false, fmt.Sprintf("It waits for the signal %q until %s.", await.Name, date(await.Deadline))
 }
 
-// lateSignals are those of a completed operation that it has not used.
-func (r *reading) lateSignals() []notes.Signal {
-	return r.book.LateSignals(r.book.Refusal != nil || r.Status >= http.StatusBadRequest)
+// lateSignals names the signals that a completed operation has not used.
+func (r *reading) lateSignals() (names []string) {
+	for _, signal := range r.book.LateSignals(r.hasRefusal()) {
+		names = append(names, signal.Name)
+	}
+	return names
+}
+
+// hasRefusal reports whether the operation has ended in a refusal, or is on its way to one.
+func (r *reading) hasRefusal() bool {
+	return r.book.Refusal != nil || r.Status >= http.StatusBadRequest
 }
 
 // whyListed is for an operation that has completed.
@@ -104,11 +111,7 @@ func (r *reading) whyListed() string {
 	case inDoubt != nil:
 		return fmt.Sprintf("It has completed, but nobody knows whether step %q took effect.", inDoubt.Name)
 	case len(late) > 0:
-		var names []string
-		for _, signal := range late {
-			names = append(names, signal.Name)
-		}
-		return fmt.Sprintf("It had ended or timed out, and a signal came too late for it: %s.", quotedList(names))
+		return fmt.Sprintf("It had ended or timed out, and a signal came too late for it: %s.", quotedList(late))
 	case r.book.Stop.Remains != "":
 		return fmt.Sprintf("It was given up after step %q, which has no undo, so its effect remains.", r.book.Stop.Remains)
 	case unreached != nil:
@@ -139,7 +142,7 @@ func (r *reading) whyUnfinished() (inDoubt bool, why string) {
 		return true, "It was refused, and all is undone. Its next run ends it."
 	case r.onlyCalled():
 		return false, "Its only steps are functions that have completed or are waiting, so its retry can go on."
-	case r.State == StateCleared && r.firstStep(func(s Step) bool { return s.State != StepNotDone }) != nil:
+	case r.State == StateCleared && r.firstStep(hasBegun) != nil:
 		return true, "It is half done, and waits for its next run."
 	case r.State == StateCleared:
 		return false, "It took no effect, and may run again."
@@ -152,7 +155,7 @@ func (r *reading) whyUnfinished() (inDoubt bool, why string) {
 // onlyCalled reports whether this is an unfinished request whose only steps are functions
 // that have completed or are waiting, and whose retry needs no verdict.
 func (r *reading) onlyCalled() bool {
-	other := r.firstStep(func(s Step) bool { return s.Operation == "" || !s.State.finished() && s.State != StepWaiting })
+	other := r.firstStep(func(s Step) bool { return s.Operation == "" || isInDoubt(s) || !hasBegun(s) })
 	return r.Function == "" && !r.label.Rejects && len(r.Steps) > 0 && other == nil && (r.State == StateAbandoned || r.State == StateCleared)
 }
 
@@ -183,46 +186,46 @@ func (r *reading) isStopped() bool {
 	}) != nil
 }
 
-// setVersions digests what bears on a verdict.
-func (r *reading) setVersions() {
-	if r.State == StateUnreadable {
-		return
-	}
-	digest := func(format string, args ...any) string {
-		sum := sha256.Sum256(fmt.Appendf(nil, format, args...))
-		return fmt.Sprintf("%x", sum[:12])
-	}
-	entry := digest("%s %x %q %t", r.ID, r.entry.Fingerprint, r.entry.Label, r.State == StateCompleted)
-	all := fmt.Sprint(len(r.Verdicts), r.book.Stop.Held, len(r.book.Signals), r.book.Refusal != nil)
+// version digests what bears on a verdict on a step, or on the whole operation.
+func (r *reading) version(step int) string {
+	text := fmt.Appendf(nil, "%s %x %x %t", r.ID, r.entry.Fingerprint, r.entry.Label, r.State == StateCompleted)
 	for i, s := range r.book.Steps {
 		if s.Function != "" { // each retry marks a call anew, and the function protects itself
 			s.Attempts, s.End = 0, notes.End{}
 		}
-		r.Steps[i].Version = digest("%s %s %d %v %s %d", entry, s.ID(), s.Attempts, s.End, r.Steps[i].State, len(r.verdictsOn(i)))
-		all += r.Steps[i].Version
+		if step == whole || step == i {
+			text = fmt.Appendf(text, " %s %d %v %s", s.ID(), s.Attempts, s.End, r.Steps[i].State)
+		}
+	}
+	if step != whole {
+		return digest("%s %d", text, len(r.verdictsOn(step)))
 	}
 	if !r.isStopped() {
-		all += r.entry.Version
+		text = append(text, r.entry.Version...)
 	}
-	r.Version = digest("%s %s", entry, all)
+	return digest("%s %d %q %d %t", text, len(r.Verdicts), r.book.Stop.Held, len(r.book.Signals), r.book.Refusal != nil)
+}
+
+func digest(format string, args ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, format, args...))
+	return hex.EncodeToString(sum[:12])
 }
 
 // verdictsOn returns the verdicts on a step or on the whole operation, oldest first.
-func (r *reading) verdictsOn(step int) []notes.Verdict {
-	return slices.DeleteFunc(slices.Clone(r.book.History.Verdicts), func(v notes.Verdict) bool {
-		if step == whole {
-			return v.Step != ""
+func (r *reading) verdictsOn(step int) (verdicts []notes.Verdict) {
+	for _, v := range r.book.History.Verdicts {
+		if step == whole && v.Step == "" || step != whole && v.StepID == r.book.Steps[step].ID() {
+			verdicts = append(verdicts, v)
 		}
-		return v.StepID != r.book.Steps[step].ID()
-	})
+	}
+	return verdicts
 }
 
-func (r *reading) lastVerdict(step int) (notes.Verdict, bool) {
-	verdicts := r.verdictsOn(step)
-	if len(verdicts) == 0 {
-		return notes.Verdict{}, false
+func (r *reading) lastVerdict(step int) (last notes.Verdict, ok bool) {
+	if verdicts := r.verdictsOn(step); len(verdicts) > 0 {
+		return verdicts[len(verdicts)-1], true
 	}
-	return verdicts[len(verdicts)-1], true
+	return last, false
 }
 
 // pendingVerdict returns the verdict on a step or on the whole operation, if it stands and no run has acted on it.

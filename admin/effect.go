@@ -2,10 +2,8 @@ package admin
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/idempotency/idempotency/internal/notes"
@@ -82,13 +80,6 @@ func (s *settlement) undoing(next string) string {
 	return text
 }
 
-func quotedList(names []string) string {
-	for i, name := range names {
-		names[i] = strconv.Quote(name)
-	}
-	return strings.Join(names, ", ")
-}
-
 // effect adds what the retry or the next step will get.
 func (s *settlement) effect() string {
 	switch takes := s.intake(); {
@@ -127,7 +118,7 @@ func (s *settlement) warning() string {
 		return ""
 	}
 	warning := warnOfBody(s.Body)
-	if missing := missingMembers(s.Body, s.example()); len(missing) > 0 && s.intake() == takesResult {
+	if missing := s.fit.missing; len(missing) > 0 {
 		warning = strings.TrimSpace(fmt.Sprintf("%s These members are missing, and will be zero: %s.", warning, strings.Join(missing, ", ")))
 	}
 	return warning
@@ -141,22 +132,4 @@ func warnOfBody(body []byte) string {
 		return fmt.Sprintf("The body is %s, which says nothing of what happened.", text)
 	}
 	return ""
-}
-
-// missingMembers returns the names that the example has and the body lacks.
-func missingMembers(body []byte, example string) (missing []string) {
-	var members, examples map[string]json.RawMessage
-	if json.Unmarshal([]byte(example), &examples) != nil || json.Unmarshal(body, &members) != nil {
-		return nil
-	}
-	given := map[string]bool{}
-	for name := range members {
-		given[strings.ToLower(name)] = true
-	}
-	for name := range examples {
-		if !given[strings.ToLower(name)] {
-			missing = append(missing, name)
-		}
-	}
-	return distinct(missing)
 }

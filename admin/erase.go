@@ -29,68 +29,56 @@ type Erasure struct {
 // The scope must be whole, as in [Operation], such as "user:42". After an error some may be left, and it is safe to call again.
 // For a store that is no [store.Index], the error matches [errors.ErrUnsupported].
 func (a *Admin) Erase(ctx context.Context, scope string) (done Erasure, _ error) {
-	if strings.TrimSpace(scope) == "" {
-		return done, fmt.Errorf(`%w: Erase needs a scope, such as "user:42"`, ErrInvalidQuery)
-	}
-	if a.index == nil {
-		return done, fmt.Errorf("admin: Erase needs a Config.Store that is a store.Index, to find a user's operations: %w", errors.ErrUnsupported)
+	if err := a.checkErase(scope); err != nil {
+		return done, err
 	}
 	want := a.tags()
 	want.Scope = notes.Tag(notes.Holder(scope))
 	candidates, err := a.list(ctx, store.ShelfAll, want)
-	if err != nil {
-		return done, err
-	}
-	var failed error
-	var similar string
+	var similar string // a scope that differs only in its kind
 	for _, p := range candidates {
-		other, err := a.eraseOne(ctx, p.ID, scope, &done)
-		if failed, similar = cmp.Or(failed, err), cmp.Or(similar, other); ctx.Err() != nil {
+		r, failure := a.read(ctx, p.ID)
+		switch {
+		case ctx.Err() != nil:
 			return done, ctx.Err()
+		case failure != nil:
+		case r.unreadable != nil && !r.hasLabel() && (r.entry.Label != "" || r.State == StateUnreadable):
+			failure = r.unreadable // it may be this user's
+		case r.Scope == scope && r.erasable():
+			if failure = a.leaveMarker(ctx, r); failure == nil {
+				done.Erased++
+			}
+		case r.Scope == scope:
+			done.Unfinished = append(done.Unfinished, r.Operation)
+		case notes.Holder(r.Scope) == scope:
+			similar = r.Scope
+		}
+		if !errors.Is(failure, ErrNotFound) { // or else it has expired
+			err = cmp.Or(err, failure)
 		}
 	}
 	if done.Erased+len(done.Unfinished) == 0 && similar != "" && scope == notes.Holder(scope) {
 		return done, fmt.Errorf("%w: no operation has that scope, but some have %q; give the whole scope", ErrInvalidQuery, similar)
 	}
-	last, err := a.index.LastExpiry(ctx)
-	if err == nil {
+	last, expiryErr := a.index.LastExpiry(ctx)
+	if expiryErr == nil {
 		done.ExpiredBy = cmp.Or(last, time.Now())
 	}
 	a.log().WarnContext(ctx, "idempotency: erased a user's operations", "erased", done.Erased, "unfinished", len(done.Unfinished))
-	if err = cmp.Or(failed, err); err != nil {
+	if err = cmp.Or(err, expiryErr); err != nil {
 		return done, fmt.Errorf("admin: the erasure is incomplete: %w", err)
 	}
 	return done, nil
 }
 
-// eraseOne returns the operation's scope if that differs only in its kind.
-func (a *Admin) eraseOne(ctx context.Context, id, scope string, done *Erasure) (similar string, _ error) {
-	r, err := a.read(ctx, id)
+func (a *Admin) checkErase(scope string) error {
 	switch {
-	case errors.Is(err, ErrNotFound):
-		return "", nil
-	case err != nil:
-		return "", err
-	case r.unreadable != nil && r.StartedAt.IsZero() && (r.entry.Label != "" || r.State == StateUnreadable):
-		return "", r.unreadable // it may be this user's
-	case r.Scope != scope && notes.Holder(r.Scope) == scope:
-		return r.Scope, nil
-	case r.Scope != scope:
-		return "", nil
-	case !r.erasable():
-		done.Unfinished = append(done.Unfinished, r.Operation)
-		return "", nil
+	case strings.TrimSpace(scope) == "":
+		return fmt.Errorf(`%w: Erase needs a scope, such as "user:42"`, ErrInvalidQuery)
+	case a.index == nil:
+		return fmt.Errorf("admin: Erase needs a Config.Store that is a store.Index, to find a user's operations: %w", errors.ErrUnsupported)
 	}
-	amendment, err := r.erased(ctx, a.cipher)
-	if err == nil {
-		err = a.amend(ctx, amendment)
-	}
-	if err == nil {
-		done.Erased++
-	} else if errors.Is(err, ErrNotFound) {
-		err = nil // it has expired
-	}
-	return "", err
+	return nil
 }
 
 // erasable reports whether a marker can take the operation's place, since nothing is left to settle, finish or undo.
@@ -100,23 +88,24 @@ func (r *reading) erasable() bool {
 	case r.InDoubt:
 		return false
 	case r.State == StateCleared:
-		return r.Function == "" && r.Signal == "" && len(r.calledOpen) == 0 && r.firstStep(func(s Step) bool { return s.State != StepNotDone }) == nil
+		return r.Function == "" && r.Signal == "" && len(r.calledOpen) == 0 && r.firstStep(hasBegun) == nil
 	}
 	return r.State == StateCompleted || r.State == StateFailed
 }
 
-// erased returns the amendment that leaves a marker for as long as the record would have lasted.
-func (r *reading) erased(ctx context.Context, cipher record.Cipher) (store.Amendment, error) {
-	e := r.entry
-	amendment := store.Amendment{
-		ID: e.ID, Version: e.Version, Response: record.Encode(e.ID, e.Fingerprint, record.Response{}),
-		Keep: timeLeft(e),
+// leaveMarker replaces an operation with a marker, for as long as its record would have lasted.
+func (a *Admin) leaveMarker(ctx context.Context, r *reading) (err error) {
+	e, drafts := r.entry, r.book.Erased()
+	if r.Function != "" && r.hasRefusal() { // so that a payment which comes after the refusal is still listed
+		drafts = []notes.Draft{notes.Refusal{}.Draft()}
 	}
+	amendment := store.Amendment{ID: e.ID, Version: e.Version, Response: record.Encode(e.ID, e.Fingerprint, record.Response{}), Keep: timeLeft(e)}
 	label := notes.Label{Started: r.label.Started, Namespace: r.label.Namespace, Function: r.label.Function, Uncounted: true}
-	var err error
-	if amendment.Label, err = label.Seal(ctx, cipher, e.ID, e.Fingerprint); err != nil {
-		return amendment, err
+	if amendment.Label, err = label.Seal(ctx, a.cipher, e.ID, e.Fingerprint); err != nil {
+		return err
 	}
-	amendment.Notes, err = sealAll(ctx, cipher, e, r.book.Erased())
-	return amendment, err
+	if amendment.Notes, err = sealAll(ctx, a.cipher, e, drafts); err != nil {
+		return err
+	}
+	return a.amend(ctx, amendment)
 }

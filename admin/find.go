@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 
@@ -63,25 +65,30 @@ type search struct {
 
 	candidates []store.Position
 	named      map[string]notes.Label // the candidates whose IDs follow from the Query, with the scope and key that they then have
+	matches    map[string]*reading    // of the candidates that have been read
 	found      []*reading             // on the page
-	oldest     time.Duration          // the age of the first match, or with AtMost of the first candidate
+	err        error                  // which has ended the reading
 
 	dueLeftOut             bool
 	unlabelled, unreadable int
 	cause                  error // why one was unreadable
 }
 
+// ofSteps begins the cursor of a search for a step's key.
+const ofSteps = "steps_"
+
 // search tries a key as a step's only if no operation has it, since that means reading each candidate.
 func (a *Admin) search(ctx context.Context, q Query, size int) (*search, error) {
 	s := &search{admin: a, query: q.trimmed(), size: size}
+	s.query.After, s.byStepKey = strings.CutPrefix(q.After, ofSteps)
 	err := s.run(ctx)
-	if err == nil && s.Count == 0 && stepKeyForm.MatchString(q.Key) {
+	if missed := s.Count == 0 || s.AtMost && len(s.found) == 0 && s.Next == ""; err == nil && missed && !s.byStepKey && stepKeyForm.MatchString(q.Key) {
 		s = &search{admin: a, query: s.query, size: size, byStepKey: true, unreadable: s.unreadable, cause: s.cause}
+		s.query.After = ""
 		err = s.run(ctx)
 	}
-	s.Operations = make([]Operation, len(s.found))
-	for i, r := range s.found {
-		s.Operations[i] = r.Operation
+	if s.byStepKey && s.Next != "" {
+		s.Next = ofSteps + s.Next
 	}
 	s.Searched, s.Unsearched = s.searched(), s.unsearched()
 	if err == nil && s.cause != nil && !isDamage(s.cause) {
@@ -90,45 +97,65 @@ func (a *Admin) search(ctx context.Context, q Query, size int) (*search, error) 
 	return s, err
 }
 
+// run reads the candidates after the cursor until the page is full, or its time is up. A short list is sifted first.
 func (s *search) run(ctx context.Context) error {
+	s.Operations, s.matches, s.named = []Operation{}, map[string]*reading{}, s.names()
 	listErr := s.gather(ctx) // what the Query names can still be read
-	start, err := indexAfter(s.candidates, s.query.After)
-	switch {
-	case err != nil:
-	case len(s.candidates) <= readWhole || s.size == math.MaxInt:
-		err = s.readAll(ctx, start)
-	default:
-		err = s.readOn(ctx, start)
+	if s.AtMost = len(s.candidates) > readWhole && s.size < math.MaxInt; !s.AtMost {
+		s.candidates = slices.DeleteFunc(s.candidates, func(p store.Position) bool { return s.match(ctx, p.ID) == nil })
 	}
-	return cmp.Or(listErr, err)
+	s.Count = len(s.candidates)
+	start, err := indexAfter(s.candidates, s.query.After)
+	for i, began := start, time.Now(); i < s.Count && err == nil; i++ {
+		if len(s.found) == s.size || s.AtMost && i > start && time.Since(began) > pageTime {
+			s.Next = cursorOf(s.candidates[i-1])
+			break
+		}
+		if r := s.match(ctx, s.candidates[i].ID); r != nil {
+			s.found, s.Operations = append(s.found, r), append(s.Operations, r.Operation)
+		} else if s.err != nil {
+			break
+		}
+		s.From, s.To = start+1, i+1
+	}
+	return cmp.Or(listErr, err, s.err)
+}
+
+// cursorOf names a position, so that the next page begins after it whatever has been settled meanwhile.
+func cursorOf(p store.Position) string { return fmt.Sprintf("%d-%s", p.Started.UnixMicro(), p.ID) }
+
+// indexAfter returns how many of the list come up to a cursor, which may be empty.
+func indexAfter(list []store.Position, cursor string) (int, error) {
+	if cursor == "" {
+		return 0, nil
+	}
+	var micros int64
+	var id string
+	if _, err := fmt.Sscanf(cursor, "%d-%s", &micros, &id); err != nil {
+		return 0, fmt.Errorf(`%w: "after" must be the "next" of the page before`, ErrInvalidQuery)
+	}
+	last := store.Position{ID: id, Started: time.UnixMicro(micros)}
+	return sort.Search(len(list), func(i int) bool { return comparePositions(list[i], last) > 0 }), nil
 }
 
 func (s *search) gather(ctx context.Context) (err error) {
-	var listed []store.Position
+	unlisted, now := maps.Clone(s.named), time.Now()
 	for _, want := range s.wanted() {
 		for _, shelf := range s.shelves() {
-			more, listErr := s.admin.list(ctx, shelf, want)
-			if s.query.Waiting && shelf == store.ShelfOpen && len(more) > readWhole && s.admin.index != nil {
-				s.dueLeftOut, more = true, nil
+			listed, listErr := s.admin.list(ctx, shelf, want)
+			if s.query.Waiting && shelf == store.ShelfOpen && len(listed) > readWhole && s.admin.index != nil {
+				s.dueLeftOut, listed = true, nil
 			}
-			listed, err = append(listed, more...), cmp.Or(err, listErr)
+			err = cmp.Or(err, listErr)
+			for _, p := range listed {
+				if delete(unlisted, p.ID); s.query.hasAge(now.Sub(p.Started)) {
+					s.candidates = append(s.candidates, p)
+				}
+			}
 		}
 	}
-	now, named := time.Now(), s.names()
-	s.named = named
-	isListed := map[string]bool{}
-	for _, p := range listed {
-		if _, ok := named[p.ID]; ok {
-			isListed[p.ID] = true
-		}
-		if s.query.hasAge(now.Sub(p.Started)) {
-			s.candidates = append(s.candidates, p)
-		}
-	}
-	for id := range named {
-		if !isListed[id] {
-			s.candidates = append(s.candidates, store.Position{ID: id})
-		}
+	for id := range unlisted {
+		s.candidates = append(s.candidates, store.Position{ID: id})
 	}
 	s.candidates = inOrder(s.candidates)
 	return err
@@ -136,8 +163,6 @@ func (s *search) gather(ctx context.Context) (err error) {
 
 func (s *search) shelves() []store.Shelf {
 	switch q := s.query; {
-	case s.admin.index == nil: // each would be the same
-		return []store.Shelf{store.ShelfOpen}
 	case q.Scope != "", q.Key != "" && !s.byStepKey:
 		return []store.Shelf{store.ShelfAll}
 	case s.byStepKey, q.Waiting: // one whose wait is over is on the open shelf
@@ -148,19 +173,16 @@ func (s *search) shelves() []store.Shelf {
 
 // wanted returns the tags for each way to read the Query.
 func (s *search) wanted() (all []store.Tags) {
-	keyTags := []uint16{0}
-	if s.query.Key != "" && !s.byStepKey {
-		keyTags = nil
-		for _, key := range s.query.keys() {
-			keyTags = append(keyTags, notes.Tag(key))
-		}
-	}
 	for _, scope := range s.query.scopeTags() {
-		for _, key := range keyTags {
-			all = append(all, store.Tags{Namespace: s.admin.tags().Namespace, Scope: scope, Key: key, Target: s.query.targetTag()})
+		want := store.Tags{Namespace: s.admin.tags().Namespace, Scope: scope, Target: s.query.targetTag()}
+		for _, key := range s.query.keys() {
+			if s.query.Key != "" && !s.byStepKey {
+				want.Key = notes.Tag(key)
+			}
+			all = append(all, want)
 		}
 	}
-	return all
+	return slices.Compact(all)
 }
 
 // names returns the IDs that the Key can stand for. They lead to records that have no label.
@@ -185,71 +207,21 @@ func (s *search) names() map[string]notes.Label {
 	return named
 }
 
-// readAll counts the matches, and keeps a page of those from start on.
-func (s *search) readAll(ctx context.Context, start int) error {
-	var last store.Position
-	for i, p := range s.candidates {
-		r, err := s.match(ctx, p.ID)
-		if err != nil {
-			return err
-		} else if r == nil {
-			continue
-		}
-		s.Count, s.oldest = s.Count+1, max(s.oldest, r.age())
-		switch {
-		case i < start:
-		case len(s.found) == s.size:
-			s.Next = cursorOf(last)
-		default:
-			s.found, last = append(s.found, r), p
-			s.From, s.To = cmp.Or(s.From, s.Count), s.Count
-		}
-	}
-	return nil
-}
-
-// readOn reads from start until the page is full, or its time is up.
-func (s *search) readOn(ctx context.Context, start int) error {
-	s.Count, s.AtMost = len(s.candidates), true
-	if first := s.candidates[0].Started; !first.IsZero() {
-		s.oldest = max(time.Since(first), 0)
-	}
-	for i, began := start, time.Now(); i < len(s.candidates); i++ {
-		if len(s.found) == s.size || i > start && time.Since(began) > pageTime {
-			s.Next = cursorOf(s.candidates[i-1])
-			break
-		}
-		r, err := s.match(ctx, s.candidates[i].ID)
-		if err != nil {
-			return err
-		} else if r != nil {
-			s.found = append(s.found, r)
-		}
-		s.From, s.To = start+1, i+1
-	}
-	return nil
-}
-
-// match returns nil for a candidate that the Query does not select.
-func (s *search) match(ctx context.Context, id string) (*reading, error) {
-	r, err := s.admin.read(ctx, id)
-	if errors.Is(err, ErrNotFound) {
-		return nil, nil
-	} else if err = cmp.Or(err, ctx.Err()); err != nil {
-		return nil, err
-	}
-	if !s.query.readsLabels() && r.onlyCalled() {
-		s.admin.unlist(ctx, r)
+// match returns nil for a candidate that the Query does not select. It reads none twice, and none after an error.
+func (s *search) match(ctx context.Context, id string) *reading {
+	if r := s.matches[id]; r != nil || s.err != nil {
+		return r
 	}
 	name, named := s.named[id]
-	if name.Key != "" {
-		r.identify(name) // its ID proves them, even where the store has not kept them
-		r.conclude()
-	}
+	r, err := s.admin.readAs(ctx, id, name)
 	switch {
+	case errors.Is(err, ErrNotFound):
+	case err != nil || ctx.Err() != nil:
+		s.err = cmp.Or(err, ctx.Err())
 	case s.selects(r, named):
-		return r, nil
+		s.matches[id] = r
 	case !s.query.readsLabels():
+		s.admin.unlist(ctx, r)
 	case r.unreadable != nil:
 		if s.unreadable++; s.cause == nil || isDamage(s.cause) {
 			s.cause = r.unreadable
@@ -257,7 +229,7 @@ func (s *search) match(ctx context.Context, id string) (*reading, error) {
 	case r.entry.Label == "":
 		s.unlabelled++
 	}
-	return nil, nil
+	return s.matches[id]
 }
 
 func (s *search) selects(r *reading, named bool) bool {

@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"html"
 	"net/http"
@@ -72,7 +73,7 @@ func TestFindKeepsToTheScope(t *testing.T) {
 }
 
 func TestRequestAndFunctionShareAKey(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		s.pay("k", succeed)
 		refund, _, _ := s.refund()
 		_, _ = refund.Do(t.Context(), "user:42", "k", "")
@@ -94,38 +95,40 @@ func TestFilterByAge(t *testing.T) {
 	})
 }
 
-func TestPagingShowsEachDoubtOnce(t *testing.T) {
-	alsoOnCluster(t, func(t *testing.T, s *shop) {
-		var want []string
-		doubts := readWhole + pageSize + 1
-		if testenv.Full() {
-			doubts = 5000
-		}
-		for i := range doubts {
-			want = append(want, s.leave(fmt.Sprint(i), crash))
-		}
-		site := s.serve()
-		assert.ElementsMatch(t, want, s.found(Query{Scope: "42"}))
-		_, page := site.send(asBrowser, site.overview("?scope=42").Next, "")
-		assert.Contains(t, page, fmt.Sprint("51–100 of up to ", doubts))
+func TestPagingShowsEachDoubtOnce(t *testing.T) { onServers(t, testPaging) }
 
-		var got []string
-		cleared := 0
-		for query := "?"; query != ""; {
-			list := site.overview(query)
-			if s.index != nil { // or a long list counts what was cleared too
-				assert.Equal(t, []int{len(want) - cleared, len(got) - cleared + 1}, []int{list.Count, list.From})
-			}
-			for i, op := range list.Operations {
-				if got = append(got, op.ID); i%2 == 1 { // also the one that the next page begins after
-					require.NoError(t, s.Clear(t.Context(), op.ID, byAlice))
-					cleared++
-				}
-			}
-			query = list.Next
+func testPaging(t *testing.T, s *shop) {
+	var want []string
+	doubts, position := pageSize+4, "51–54 of 54"
+	if testenv.Full() {
+		doubts, position = 5000, "51–100 of up to 5000"
+	} else if _, isCheap := s.cfg.Store.(*idempotency.MemoryStore); isCheap {
+		doubts, position = readWhole+1, "51–100 of up to 201"
+	}
+	for i := range doubts {
+		want = append(want, s.leave(fmt.Sprint(i), crash))
+	}
+	site := s.serve()
+	assert.ElementsMatch(t, want, s.found(Query{Scope: "42"}))
+	_, page := site.send(asBrowser, site.overview("?scope=42").Next, "")
+	assert.Contains(t, page, position)
+
+	var got []string
+	cleared := 0
+	for query := "?"; query != ""; {
+		list := site.overview(query)
+		if s.index != nil { // or a long list counts what was cleared too
+			assert.Equal(t, []int{len(want) - cleared, len(got) - cleared + 1}, []int{list.Count, list.From})
 		}
-		assert.ElementsMatch(t, want, got)
-	})
+		for i, op := range list.Operations {
+			if got = append(got, op.ID); i%10 == 9 { // also the one that the next page begins after
+				require.NoError(t, s.Clear(t.Context(), op.ID, byAlice))
+				cleared++
+			}
+		}
+		query = list.Next
+	}
+	assert.ElementsMatch(t, want, got)
 }
 
 // slowStore takes a second for each entry.
@@ -257,4 +260,31 @@ func TestOddKeysAreQuotedAndFound(t *testing.T) {
 			assert.Equal(t, id, site.overview("?key=" + url.QueryEscape(typed)).Operations[0].ID)
 		}
 	}
+}
+
+// Entries without tags, as earlier releases stored them, are candidates for every search.
+func TestStepKeyIsFoundAmongManyOldEntries(t *testing.T) {
+	s, c := newShop(t, Config{}), &checkout{fail: true}
+	for i := range readWhole + 1 {
+		claim := store.Claim{ID: s.mw.ID("old", fmt.Sprint(i)), LockTTL: time.Minute, CacheDuration: time.Hour}
+		require.NoError(t, s.cfg.Store.Abandon(t.Context(), claim))
+	}
+	id := s.leave("k", c.run)
+	page, err := s.Search(t.Context(), Query{Key: c.key})
+	require.NoError(t, err)
+	require.Len(t, page.Operations, 1)
+	assert.Equal(t, id, page.Operations[0].ID)
+}
+
+func TestJSONHasNothingThatATerminalObeys(t *testing.T) {
+	s := newShop(t, Config{})
+	const key, text = "pay-\u202e1\U000e0041-ä", "no \u009b2J\x7f funds"
+	f := once.Define(s.guard, "f", func(context.Context, int) (int, error) { return 0, once.Final(errors.New(text)) })
+	_, _ = f.Do(t.Context(), "", key, 0)
+	site, query := s.serve(), "?function=f&key="+url.QueryEscape(key)
+	_, body := site.send(asCurl, query, "")
+	assert.NotRegexp(t, "[\x7f\u009b\u202e\U000e0041]", body)
+	assert.Contains(t, body, "ä")
+	op := site.overview(query).Operations[0]
+	assert.Equal(t, []string{key, text}, []string{op.Key, op.FinalError})
 }

@@ -18,30 +18,23 @@ import (
 // A form is a request's fields, from its query and its body, by their names in lower case.
 type form map[string]string
 
-// postFields are all that a POST may have, since a misspelt field would give a verdict that nobody meant.
-// "by" is ignored: the operator is whoever Config.Operator says.
-var postFields = []string{
-	"action", "id", "reason", "step", "status", "body", "contenttype", "location", "runs", "version",
-	"account", "key", "scope", "function", "route", "olderthan", "newerthan", "waiting", "after", "by", "preview", "ids", "all",
-}
-
 // What each kind of POST reads, beside its action.
 var (
+	searchFields  = []string{"key", "scope", "function", "route", "step", "olderThan", "newerThan", "waiting"}
+	verdictFields = []string{"reason", "step", "status", "body", "contentType", "location", "runs", "preview"}
 	actionFields  = []string{"account", "id", "reason", "status", "body", "version", "preview"}
-	verdictFields = []string{"reason", "step", "status", "body", "contenttype", "location", "runs", "preview"}
-	eraseFields   = []string{"scope", "reason"}
+	postFields    = slices.Concat(searchFields, verdictFields, actionFields, []string{"after", "ids", "all"})
 )
 
 // only refuses a field that would be ignored, since whoever sent it relies on it.
-func (f form) only(what string, fields ...[]string) error {
-	read := slices.Concat(append(fields, []string{"action", "by"})...)
+func (f form) only(what string, fields []string, more ...string) error {
 	for _, name := range postFields {
 		given := f.text(name) != ""
 		if name == "preview" || name == "all" || name == "waiting" {
 			given = f.flag(name)
 		}
-		if given && !slices.ContainsFunc(read, func(field string) bool { return strings.EqualFold(field, name) }) {
-			return badRequest("%s takes no field %q, so nothing was done", what, name)
+		if given && !slices.Contains(fields, name) && !slices.Contains(more, name) {
+			return badRequest("%s takes no field %q, so nothing was done", what, strings.ToLower(name))
 		}
 	}
 	return nil
@@ -59,23 +52,19 @@ func readForm(w http.ResponseWriter, r *http.Request) (form, error) {
 		return f, nil
 	}
 	posted, err := readPost(w, r)
-	if err != nil {
-		return nil, err
-	}
 	seen := map[string]bool{}
 	for name, values := range posted {
 		field := strings.ToLower(name)
+		known := slices.ContainsFunc(postFields, func(known string) bool { return strings.ToLower(known) == field })
 		switch {
-		case !slices.Contains(postFields, field):
-			return nil, badRequest("there is no field %.40q", name)
-		case field == "ids": // one for each ticked box
-			values = []string{strings.Join(values, ",")}
-		case len(values) > 1 || seen[field]:
+		case !known && field != "action" && field != "by": // "by" is ignored: the operator is whoever Config.Operator says
+			return nil, badRequest("there is no field %.40q", name) // a misspelt one would give a verdict that nobody meant
+		case len(values) > 1 && field != "ids" || seen[field]: // ids come once for each ticked box
 			return nil, badRequest("the field %q is given twice", field)
 		}
-		f[field], seen[field] = values[0], true
+		f[field], seen[field] = strings.Join(values, ","), true
 	}
-	return f, nil
+	return f, err
 }
 
 // readPost tells JSON from a form by its first byte, since curl calls both a form.
@@ -114,7 +103,7 @@ func readPost(w http.ResponseWriter, r *http.Request) (url.Values, error) {
 	return values, nil
 }
 
-func (f form) text(name string) string { return strings.TrimSpace(f[name]) }
+func (f form) text(name string) string { return strings.TrimSpace(f[strings.ToLower(name)]) }
 
 func (f form) number(name string) (int, error) {
 	if f.text(name) == "" {
@@ -134,7 +123,7 @@ func (f form) flag(name string) bool {
 
 // age reads a duration such as "90m", or a number of days such as "3d".
 func (f form) age(name string) (time.Duration, error) {
-	text, unit := strings.ReplaceAll(strings.ToLower(f.text(strings.ToLower(name))), " ", ""), time.Duration(1)
+	text, unit := strings.ReplaceAll(strings.ToLower(f.text(name)), " ", ""), time.Duration(1)
 	if days, ok := strings.CutSuffix(text, "d"); ok {
 		text, unit = days+"h", 24
 	}
@@ -168,13 +157,29 @@ func (f form) query() (Query, error) {
 	}.trimmed(), cmp.Or(olderErr, newerErr)
 }
 
-// link returns a relative URL with those of the fields that are set, and then the pairs of a name and a value.
-func (f form) link(fields []string, pairs ...string) string {
-	values := url.Values{}
+func (f form) auditQuery() (AuditQuery, error) {
+	from, fromErr := f.moment("from", 0)
+	after, afterErr := f.moment("after", 0)
+	to, toErr := f.moment("to", 24*time.Hour) // that day is included
+	return AuditQuery{From: cmp.Or(after, from), To: to, By: f["by"]}, cmp.Or(fromErr, afterErr, toErr)
+}
+
+// pick returns those of the fields that are set.
+func (f form) pick(fields ...string) form {
+	picked := form{}
 	for _, name := range fields {
 		if value := f[strings.ToLower(name)]; value != "" {
-			values.Set(name, value)
+			picked[name] = value
 		}
+	}
+	return picked
+}
+
+// link returns a relative URL with the fields, and then the pairs of a name and a value.
+func (f form) link(pairs ...string) string {
+	values := url.Values{}
+	for name, value := range f {
+		values.Set(name, value)
 	}
 	for pair := range slices.Chunk(pairs, 2) {
 		values.Set(pair[0], pair[1])
@@ -190,9 +195,9 @@ func (f form) verdict(by string, fromBrowser bool) (Verdict, error) {
 	status, statusErr := f.number("status")
 	runs, runsErr := f.number("runs")
 	return Verdict{
-		By: by, Reason: f["reason"], Step: f["step"], Runs: runs, Version: f.text("version"),
+		By: by, Reason: f["reason"], Step: f["step"], Runs: runs, Version: f["version"],
 		Status: status, Body: []byte(body), ContentType: f.text("contenttype"), Location: f.text("location"),
-	}, cmp.Or(statusErr, runsErr)
+	}.trimmed(), cmp.Or(statusErr, runsErr)
 }
 
 // wantsHTML is false for curl and fetch, which accept */*, and for whoever asks for JSON.

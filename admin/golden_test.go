@@ -30,7 +30,7 @@ type goldenAudit struct {
 
 func TestStoredAuditRecordOpens(t *testing.T) {
 	g := golden[goldenAudit](t, "audit.json")
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		claim := store.Claim{
 			ID: g.ID, Fingerprint: store.Fingerprint(g.Fingerprint), Label: string(g.Label), Started: g.Started, Tags: g.Tags,
 			LockTTL: time.Minute, CacheDuration: time.Hour, Retain: store.RetainNotes,

@@ -1,11 +1,19 @@
 package admin
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"html/template"
 	"net/http"
+	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/idempotency/idempotency/client"
@@ -31,96 +39,174 @@ func (a *Admin) Handler() http.Handler {
 	if a.cfg.Operator == nil {
 		a.log().Error("idempotency: admin.Config.Operator is nil, so the page refuses everyone")
 	}
-	return &handler{admin: a}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		v := &visit{Admin: a, html: wantsHTML(r), post: r.Method == http.MethodPost, Namespace: a.cfg.Namespace, HasStore: a.notebook != nil}
+		err := v.admit(w, r)
+		if err == nil {
+			v.View, err = v.serve(r.Context())
+		}
+		v.Error = message(err)
+		v.respond(w, statusOf(err))
+	})
 }
 
-type handler struct {
-	admin   *Admin
-	origins http.CrossOriginProtection
-}
-
-func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	for name, value := range pageHeaders {
-		w.Header().Set(name, value)
-	}
-	v := visit{Admin: h.admin, w: w, html: wantsHTML(r), post: r.Method == http.MethodPost}
-	operator, err := h.authorize(r)
-	if err != nil && v.html {
-		http.Error(w, err.Error(), http.StatusForbidden)
-		return
-	} else if err != nil {
-		v.fail(requestError{http.StatusForbidden, err.Error()})
-		return
-	}
-	v.page = page{Operator: operator, Namespace: v.cfg.Namespace, HasStore: v.notebook != nil}
-	if r.Method != http.MethodGet && r.Method != http.MethodHead && !v.post {
-		w.Header().Set("Allow", "GET, HEAD, POST")
-		v.fail(requestError{http.StatusMethodNotAllowed, "use GET or POST"})
-		return
-	}
-	if v.form, err = readForm(w, r); err != nil {
-		v.fail(err)
-		return
-	}
-	v.serve(r.Context())
-}
-
-func (h *handler) authorize(r *http.Request) (operator string, _ error) {
-	if h.admin.cfg.Operator == nil {
-		return "", errors.New("admin: Config.Operator is not set, so nobody may see this page")
-	}
-	name, ok := h.admin.cfg.Operator(r)
-	if !ok || strings.TrimSpace(name) == "" {
-		return "", errors.New("admin: this page is for operators")
-	}
-	return name, h.origins.Check(r)
-}
-
-// A visit is one request from an operator.
+// A visit is one request to the page. The templates read its exported fields.
 type visit struct {
 	*Admin
-	w          http.ResponseWriter
 	html, post bool
-	form       form
-	page       page
+
+	Operator, Namespace string
+	HasStore            bool
+	Form                form
+
+	View                   view
+	Notice, Warning, Error string
+	Unsent                 bool     // the Form has a verdict that was refused
+	Plan                   *planRow // the preview of the Form's verdict
+	Unsearched             []string // by the search that led to an operation
+}
+
+// A view is what a visit leads to. Its Content is sent as JSON, or drawn by the template with its Name.
+// The zero view has only the visit's error.
+type view struct {
+	Name    string
+	Content any
+}
+
+// Two kinds of Content go out as they are.
+type (
+	redirect string // has the browser get a page, so that a reload posts nothing
+	csvFile  []byte
+)
+
+var origins http.CrossOriginProtection
+
+// admit checks who has sent the request, and reads its fields.
+func (v *visit) admit(w http.ResponseWriter, r *http.Request) (err error) {
+	if v.cfg.Operator == nil {
+		return requestError{http.StatusForbidden, "Config.Operator is not set, so nobody may see this page"}
+	}
+	name, ok := v.cfg.Operator(r)
+	if name = strings.TrimSpace(name); !ok || name == "" {
+		return requestError{http.StatusForbidden, "this page is for operators"}
+	} else if err := origins.Check(r); err != nil {
+		return requestError{http.StatusForbidden, err.Error()}
+	}
+	if v.Operator = name; r.Method != http.MethodGet && r.Method != http.MethodHead && !v.post {
+		w.Header().Set("Allow", "GET, HEAD, POST")
+		return requestError{http.StatusMethodNotAllowed, "use GET or POST"}
+	}
+	v.Form, err = readForm(w, r)
+	return err
 }
 
 // listTimeout is how long a page waits for a list, before it shows what it has.
 const listTimeout = time.Minute
 
-func (v *visit) serve(ctx context.Context) {
-	action := strings.ToLower(v.form.text("action"))
-	kind := Kind(action)
-	isVerdict := v.post && (kind == KindConfirm || kind == KindClear || kind == KindFail)
-	_, ofAction := v.form["account"]
+func (v *visit) serve(ctx context.Context) (view, error) {
+	action, named := Kind(strings.ToLower(v.Form.text("action"))), v.Form.text("view")
+	isVerdict := v.post && (action == KindConfirm || action == KindClear || action == KindFail)
+	_, ofAction := v.Form["account"]
+	lasting := context.WithoutCancel(ctx) // a closed tab must not cut a verdict or an erasure off
+	limited, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
 	switch {
-	case isVerdict && ofAction, v.post && kind == KindRetry:
-		v.settleAction(context.WithoutCancel(ctx), kind) // a closed tab must not cut a verdict off
-	case isVerdict && v.form.text("id") != "":
-		v.settleOne(context.WithoutCancel(ctx), kind)
+	case isVerdict && ofAction, v.post && action == KindRetry:
+		return v.settleOne(lasting, actionPage{v}, action, v.Form.only("a verdict on an action", actionFields))
+	case isVerdict && v.Form.text("id") != "":
+		return v.settleOne(lasting, operationPage{v}, action, v.Form.only("a verdict on one operation", verdictFields, "id", "version"))
 	case isVerdict:
-		v.settleMany(context.WithoutCancel(ctx), kind)
-	case v.post && action == "erase", !v.post && v.form.text("view") == "erase":
-		v.erase(ctx)
+		return v.settleMany(lasting, action)
+	case v.post && action == KindErase:
+		return v.erase(lasting)
 	case action == "find":
-		if err := v.form.only("a search", searchFields, []string{"id", "after"}); err != nil {
-			v.fail(err)
-			return
-		}
-		v.find(ctx)
+		return v.find(limited, v.Form.only("a search", searchFields, "id", "after"))
 	case v.post || action != "":
-		v.fail(badRequest("action must be find, or in a POST confirm, clear, fail, retry or erase"))
-	case v.form.text("view") == "audit":
-		v.showAudit(ctx)
-	case ofAction && v.form["id"] != "":
-		v.showAction(ctx, nil)
+		return view{}, badRequest("action must be find, or in a POST confirm, clear, fail, retry or erase")
+	case named == "erase":
+		return view{"erase", eraseView{}}, nil
+	case named == "audit" && v.Form.text("format") == "csv":
+		return v.exportAudit(ctx)
+	case named == "audit":
+		return v.showAudit(limited)
+	case ofAction && v.Form["id"] != "":
+		return actionPage{v}.show(limited)
 	case ofAction:
-		v.showActions(ctx)
-	case v.form.text("id") != "" && v.form.text("key") == "":
-		v.showOperation(ctx, nil)
-	default:
-		v.find(ctx)
+		return v.showActions(limited)
+	case v.Form.text("id") != "" && v.Form.text("key") == "":
+		return operationPage{v}.show(limited)
 	}
+	return v.find(limited, nil)
+}
+
+var (
+	//go:embed page.html
+	pageHTML string
+	//go:embed page.css
+	pageCSS string
+	// A browser takes each line end as LF.
+	styleDigest = sha256.Sum256([]byte(strings.ReplaceAll(pageCSS, "\r\n", "\n")))
+)
+
+// The style is part of the page, so that there is no second URL. The policy allows nothing else.
+var pageHeaders = map[string]string{
+	"Content-Security-Policy": "default-src 'none'; style-src 'sha256-" + base64.StdEncoding.EncodeToString(styleDigest[:]) +
+		"'; img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+	"Cache-Control":          "no-store",
+	"Referrer-Policy":        "same-origin",
+	"X-Content-Type-Options": "nosniff",
+}
+
+var pageTemplate = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page").Funcs(template.FuncMap{
+		"style":    func() template.CSS { return template.CSS(pageCSS) },
+		"words":    func(s StepState) string { return strings.ReplaceAll(string(s), "_", " ") },
+		"past":     func(k Kind) string { return pastTense[k] },
+		"button":   func(k Kind) string { return strings.TrimSuffix(sentence(string(k)), ".") },
+		"isDigest": func(scope string) bool { return strings.HasPrefix(scope, digestPrefix) },
+		"date":     date, "count": count, "sentence": sentence, "shown": shown, "textarea": inTextarea,
+	}).Option("missingkey=zero").Parse(pageHTML))
+})
+
+func (v *visit) respond(w http.ResponseWriter, status int) {
+	for name, value := range pageHeaders {
+		w.Header().Set(name, value)
+	}
+	if link, ok := v.View.Content.(redirect); ok {
+		w.Header().Set("Location", string(link)) // http.Redirect would resolve it against a path that has lost its prefix
+		w.WriteHeader(http.StatusSeeOther)
+		return
+	}
+	body, contentType, err := v.render(w.Header())
+	if err != nil {
+		v.log().Error("idempotency: cannot render the operators' page", "error", err)
+		http.Error(w, "admin: the page cannot be rendered", http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // whoever has gone can ask again
+}
+
+func (v *visit) render(header http.Header) (body []byte, contentType string, err error) {
+	switch file, isFile := v.View.Content.(csvFile); {
+	case isFile:
+		header.Set("Content-Disposition", `attachment; filename="verdicts.csv"`)
+		return file, "text/csv; charset=utf-8", nil
+	case v.html && v.Operator == "":
+		return []byte("admin: " + v.Error + "\n"), "text/plain; charset=utf-8", nil
+	case v.html:
+		var page bytes.Buffer
+		for _, name := range []string{"top", cmp.Or(v.View.Name, "nothing"), "bottom"} {
+			err = cmp.Or(err, pageTemplate().ExecuteTemplate(&page, name, v))
+		}
+		return page.Bytes(), "text/html; charset=utf-8", err
+	case v.View.Content == nil:
+		v.View.Content = form{"error": v.Error}
+	}
+	body, err = visibleJSON(v.View.Content)
+	return body, "application/json", err
 }
 
 // A requestError is a fault in the request itself.
@@ -162,30 +248,4 @@ func message(err error) string {
 		text = strings.TrimPrefix(text, prefix)
 	}
 	return text
-}
-
-func (v *visit) fail(err error) {
-	v.respond(err, struct {
-		Error string `json:"error"`
-	}{message(err)})
-}
-
-// respond sends the page, or the value as JSON, with the status of the error.
-func (v *visit) respond(err error, asJSON any) {
-	v.page.Error = message(err)
-	v.write(statusOf(err), asJSON)
-}
-
-func (v *visit) write(status int, asJSON any) {
-	if !v.html {
-		writeJSON(v.w, status, asJSON)
-	} else if err := v.page.write(v.w, status); err != nil {
-		v.log().Error("idempotency: cannot render the operators' page", "error", err)
-	}
-}
-
-// redirect has the browser get a page, so that a reload posts nothing.
-func (v *visit) redirect(link string) {
-	v.w.Header().Set("Location", link) // http.Redirect would resolve it against a path that has lost its prefix
-	v.w.WriteHeader(http.StatusSeeOther)
 }

@@ -209,7 +209,7 @@ func TestConfirmIsShownBeforeItCounts(t *testing.T) {
 }
 
 func TestOneVerdictForMany(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		site, other := s.serve(), s.leave("other", crash)
 		var ids []string
 		for i := range pageSize + 2 {

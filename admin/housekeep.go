@@ -16,13 +16,6 @@ type Pruner interface {
 	Prune(context.Context) (int64, error)
 }
 
-// housekeeping is the pause before the first round, and then between rounds. Each is cut by up to half,
-// at random, so that servers that start together do not prune together.
-var housekeeping = struct{ first, later backoff.Policy }{
-	backoff.Policy{First: time.Minute, Longest: time.Minute},
-	backoff.Policy{First: time.Hour, Longest: time.Hour},
-}
-
 const pruneTimeout = 15 * time.Minute
 
 // Housekeep prunes each of the pruners within a minute, and then at least hourly, until ctx ends. Every server may run it.
@@ -31,7 +24,8 @@ const pruneTimeout = 15 * time.Minute
 //
 // It logs what it has deleted and what has failed, and carries on. A nil logger is [slog.Default].
 func Housekeep(ctx context.Context, logger *slog.Logger, pruners ...Pruner) {
-	for pause := housekeeping.first; backoff.Sleep(ctx, pause.Pause(0)); pause = housekeeping.later {
+	// Each pause is cut by up to half, at random, so that servers that start together do not prune together.
+	for pause := time.Minute; backoff.Sleep(ctx, backoff.Policy{First: pause, Longest: pause}.Pause(0)); pause = time.Hour {
 		for _, p := range pruners {
 			log := cmp.Or(logger, slog.Default()).With("pruner", fmt.Sprintf("%T", p))
 			switch deleted, err := prune(ctx, p); {

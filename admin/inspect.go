@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -31,11 +32,10 @@ type reading struct {
 	Operation
 	entry      store.Entry
 	label      notes.Label
-	book       notes.Book   // its Steps match those of the Operation
-	calledOpen map[int]bool // by step: the function that it called is in the store, and has not completed
+	book       notes.Book // its Steps match those of the Operation
+	calledOpen []int      // the steps whose functions are in the store, and have not completed
 	// calledDone has the notes for the calls that have completed since their caller last knew of them.
 	calledDone []notes.Draft
-	finalError string      // the body of a record that has the status of one, which may be a request's
 	audited    AuditRecord // if the entry is a verdict's
 	delivered  bool        // it carries a signal that its operation has
 	unreadable error
@@ -45,6 +45,11 @@ var errOtherNamespace = fmt.Errorf("%w in Config.Namespace; it is in another", E
 
 // read fails only if there is nothing to show. A damaged entry is something.
 func (a *Admin) read(ctx context.Context, id string) (*reading, error) {
+	return a.readAs(ctx, id, notes.Label{})
+}
+
+// readAs takes the scope, key and function that the ID was made from, if they are known. The store may not have kept them.
+func (a *Admin) readAs(ctx context.Context, id string, name notes.Label) (*reading, error) {
 	r, err := a.readEntry(ctx, id)
 	switch {
 	case err != nil:
@@ -54,9 +59,13 @@ func (a *Admin) read(ctx context.Context, id string) (*reading, error) {
 	case r.hasLabel() && r.label.Namespace != a.cfg.Namespace:
 		return nil, errOtherNamespace
 	}
+	if name.Key == "" {
+		name = r.label
+	}
+	r.describe(name)
 	if err = cmp.Or(r.unreadable, a.readAnswer(ctx, r)); err != nil {
-		r.unreadable = fmt.Errorf("admin: operation %s cannot be read: %w", r.ID, err)
-		r.Problem, r.Advice = err.Error(), adviceFor(err)
+		r.Problem = fmt.Sprintf("%v. %s", err, adviceFor(err))
+		r.unreadable = fmt.Errorf("admin: operation %s cannot be read: %w. %s", r.ID, err, adviceFor(err))
 	}
 	r.addUnreachedUndo()
 	for i, step := range r.book.Steps {
@@ -71,12 +80,15 @@ func (a *Admin) read(ctx context.Context, id string) (*reading, error) {
 		op, err := a.readEntry(ctx, r.label.For)
 		r.delivered = err == nil && op.book.Signals[notes.Signal{Name: r.Signal}.ID()].Name != ""
 	}
-	r.conclude()
-	r.setVersions()
+	if r.conclude(); r.State != StateUnreadable {
+		r.Version = r.version(whole)
+	}
 	return r, nil
 }
 
-// readEntry fills in what the entry, its label and its notes say by themselves.
+var states = map[store.State]State{store.StateLocked: StateRunning, store.StateAbandoned: StateAbandoned, store.StateCompleted: StateCompleted}
+
+// readEntry only decodes an entry's label and notes.
 func (a *Admin) readEntry(ctx context.Context, id string) (*reading, error) {
 	id, err := engine.ParseID(id)
 	if err != nil {
@@ -85,50 +97,45 @@ func (a *Admin) readEntry(ctx context.Context, id string) (*reading, error) {
 	if a.notebook == nil {
 		return nil, ErrNotFound
 	}
-	r := &reading{Operation: Operation{ID: id, State: StateUnreadable}}
 	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	entry, err := a.notebook.Inspect(callCtx, id)
+	r := &reading{Operation: Operation{ID: id, State: cmp.Or(states[entry.State], StateUnreadable)}}
 	switch {
 	case errors.Is(err, ErrNotFound):
 		return nil, err
 	case err != nil && engine.Refusal(err).Is(refusal.StoreUnavailable):
 		return nil, fmt.Errorf("admin: cannot read the store: %w", err)
 	case err != nil:
-		r.unreadable = err
-		return r, nil
-	}
-
-	switch entry.State {
-	case store.StateLocked:
-		r.State = StateRunning
-	case store.StateAbandoned:
-		r.State, r.AbandonedAt = StateAbandoned, entry.LeaseEnd
-	case store.StateCompleted:
-		r.State = StateCompleted
-	default:
+		r.State, r.unreadable = StateUnreadable, err
+	case r.State == StateUnreadable:
 		r.unreadable = fmt.Errorf("%w: the store reported %v", record.ErrImpossible, entry.State)
-		return r, nil
+	default:
+		r.entry = entry
+		r.unreadable = r.decode(ctx, a.cipher)
 	}
-	r.entry, r.ExpiresAt = entry, entry.Expires
-	r.unreadable = r.decode(ctx, a.cipher)
 	return r, nil
 }
 
-func (r *reading) decode(ctx context.Context, cipher record.Cipher) error {
-	label, err := notes.OpenLabel(ctx, cipher, r.entry)
-	if err != nil {
+func (r *reading) decode(ctx context.Context, cipher record.Cipher) (err error) {
+	if r.entry.State == store.StateAbandoned {
+		r.AbandonedAt = r.entry.LeaseEnd
+	}
+	if r.label, err = notes.OpenLabel(ctx, cipher, r.entry); err != nil {
 		return err
 	}
-	if r.label = label; r.isAudit() {
+	if r.StartedAt = r.label.Started; r.isAudit() {
 		return r.decodeAudit()
 	}
-	r.identify(label)
-	r.Method, r.Path, r.StartedAt, r.Example, r.Signal = label.Method, label.Path, label.Started, label.Example, label.Signal
-	if r.book, err = notes.Open(ctx, cipher, r.entry); err != nil {
-		return err
-	}
-	if r.Reruns = r.book.History.Reruns; r.hasLabel() && !label.Uncounted {
+	r.book, err = notes.Open(ctx, cipher, r.entry)
+	return err
+}
+
+// describe fills in what the label and the history say.
+func (r *reading) describe(name notes.Label) {
+	r.Scope, r.Key, r.Function, r.QuotedScope, r.QuotedKey = name.Scope, name.Key, name.Function, quoted(name.Scope), quoted(name.Key)
+	r.Method, r.Path, r.Example, r.Signal = r.label.Method, r.label.Path, r.label.Example, r.label.Signal
+	if r.ExpiresAt, r.Reruns = r.entry.Expires, r.book.History.Reruns; r.hasLabel() && !r.label.Uncounted {
 		r.Runs = r.runs()
 	}
 	for _, v := range r.book.History.Verdicts {
@@ -136,7 +143,6 @@ func (r *reading) decode(ctx context.Context, cipher record.Cipher) error {
 			At: v.At, By: v.By, Reason: v.Reason, Kind: kindOfVerdict(v), Confirmed: v.Confirmed, Step: v.Step, Status: v.Status,
 		})
 	}
-	return nil
 }
 
 // runs is how often the user's code was called, or zero if that is not known. The history counts takeovers,
@@ -155,20 +161,8 @@ func (r *reading) runs() int {
 	return h.Runs
 }
 
-func (r *reading) identify(l notes.Label) {
-	r.Scope, r.Key, r.Function, r.QuotedScope, r.QuotedKey = l.Scope, l.Key, l.Function, quoted(l.Scope), quoted(l.Key)
-}
-
 // hasLabel reports whether the entry has a label that could be read.
 func (r *reading) hasLabel() bool { return !r.label.Started.IsZero() }
-
-// tags are those that an Index would have.
-func (r *reading) tags() store.Tags {
-	if !r.hasLabel() {
-		return store.Tags{}
-	}
-	return r.label.Tags()
-}
 
 // readAnswer reads the status of a completed operation, and a function's final error.
 func (a *Admin) readAnswer(ctx context.Context, r *reading) error {
@@ -179,9 +173,9 @@ func (a *Admin) readAnswer(ctx context.Context, r *reading) error {
 	if err != nil {
 		return err
 	}
-	r.Status, _, _, err = record.Decode(content, nil)
-	if result, resultErr := notes.ResultFromRecord(content); resultErr == nil && result.Kind == notes.Final {
-		r.finalError = string(result.Data)
+	status, _, body, err := record.Decode(content, nil)
+	if r.Status = status; r.Function != "" && status == http.StatusUnprocessableEntity {
+		r.FinalError = string(body)
 	}
 	return err
 }
@@ -228,10 +222,7 @@ func (a *Admin) followCall(ctx context.Context, r *reading, i int) error {
 	case called.State == StateAbandoned && called.book.Cleared() && !slices.ContainsFunc(called.book.Steps, tookOrMayTakeEffect):
 		step.State, step.Repeatable = StepNotDone, false
 	}
-	if r.calledOpen == nil {
-		r.calledOpen = map[int]bool{}
-	}
-	r.calledOpen[i] = true
+	r.calledOpen = append(r.calledOpen, i)
 	return nil
 }
 
@@ -309,12 +300,4 @@ func (r *reading) lacksResult(s Step) bool {
 func (r *reading) since() time.Time { return cmp.Or(r.StartedAt, r.AbandonedAt) }
 
 // age is how long ago that was, on the store's clock.
-func (r *reading) age() time.Duration {
-	if r.since().IsZero() {
-		return 0
-	}
-	return max(r.entry.Now.Sub(r.since()), 0)
-}
-
-// keptForGood reports whether the operation has no expiry to speak of.
-func (r *reading) keptForGood() bool { return r.ExpiresAt.Sub(r.entry.Now) > engine.Forever/2 }
+func (r *reading) age() time.Duration { return max(r.entry.Now.Sub(cmp.Or(r.since(), r.entry.Now)), 0) }

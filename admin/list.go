@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -38,7 +37,12 @@ type Stats struct {
 // Stats counts what [Admin.InDoubt] would yield. It reads each of them, so do not call it for each scrape.
 func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 	var s Stats
-	err := a.eachOpen(ctx, func(r *reading) bool {
+	asleep, err := a.list(ctx, store.ShelfAsleep, a.tags())
+	if err != nil {
+		return s, err
+	}
+	s.Waiting = len(asleep)
+	err = a.eachOpen(ctx, func(r *reading) bool {
 		if r.InDoubt {
 			s.Count, s.OldestAge = s.Count+1, max(s.OldestAge, r.age())
 		}
@@ -51,11 +55,6 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 		}
 		return true
 	})
-	if err == nil && a.index != nil {
-		var asleep []store.Position
-		asleep, err = a.list(ctx, store.ShelfAsleep, a.tags())
-		s.Waiting += len(asleep)
-	}
 	if err != nil {
 		return Stats{}, err
 	}
@@ -65,9 +64,6 @@ func (a *Admin) Stats(ctx context.Context) (Stats, error) {
 // eachOpen visits the operations that may be in doubt.
 func (a *Admin) eachOpen(ctx context.Context, visit func(*reading) bool) error {
 	open, err := a.list(ctx, store.ShelfOpen, a.tags())
-	if err != nil {
-		return err
-	}
 	for _, p := range open {
 		switch r, err := a.read(ctx, p.ID); {
 		case errors.Is(err, ErrNotFound):
@@ -75,17 +71,17 @@ func (a *Admin) eachOpen(ctx context.Context, visit func(*reading) bool) error {
 			return cmp.Or(err, ctx.Err())
 		case !visit(r):
 			return nil
-		case r.onlyCalled():
+		default:
 			a.unlist(ctx, r)
 		}
 	}
-	return nil
+	return err
 }
 
 // unlist notes in a request that nobody retries that its functions have completed.
 // Their records expire long before its own, and it would then be in doubt. If this fails, the next pass tries again.
 func (a *Admin) unlist(ctx context.Context, r *reading) {
-	if r.entry.Now.Sub(r.AbandonedAt) < time.Hour || len(r.calledOpen) > 0 || a.index == nil && len(r.calledDone) == 0 {
+	if !r.onlyCalled() || r.entry.Now.Sub(r.AbandonedAt) < time.Hour || len(r.calledOpen) > 0 || a.index == nil && len(r.calledDone) == 0 {
 		return
 	}
 	if sealed, err := sealAll(ctx, a.cipher, r.entry, r.calledDone); err == nil {
@@ -102,9 +98,9 @@ func timeLeft(e store.Entry) time.Duration {
 func (a *Admin) tags() store.Tags { return store.Tags{Namespace: notes.Tag(a.cfg.Namespace)} }
 
 // list returns the entries that may be on a shelf and have the tags, oldest first.
-// Of a store that is no Index, it finds only what Unfinished yields.
+// A store that is no Index has only what Unfinished yields, and none of that counts as asleep.
 func (a *Admin) list(ctx context.Context, shelf store.Shelf, want store.Tags) (found []store.Position, _ error) {
-	if a.notebook == nil {
+	if a.notebook == nil || a.index == nil && shelf == store.ShelfAsleep {
 		return nil, nil
 	}
 	entries := a.scan(ctx, want)
@@ -133,7 +129,7 @@ func (a *Admin) scan(ctx context.Context, want store.Tags) iter.Seq2[store.Posit
 			case err != nil:
 				yield(store.Position{}, err)
 				return
-			case want.Match(r.tags()) && !yield(store.Position{ID: r.ID, Started: r.since()}, nil):
+			case (!r.hasLabel() || want.Match(r.label.Tags())) && !yield(store.Position{ID: r.ID, Started: r.since()}, nil):
 				return
 			}
 		}
@@ -141,36 +137,11 @@ func (a *Admin) scan(ctx context.Context, want store.Tags) iter.Seq2[store.Posit
 }
 
 func comparePositions(p, q store.Position) int {
-	if order := p.Started.Compare(q.Started); order != 0 {
-		return order
-	}
-	return strings.Compare(p.ID, q.ID)
+	return cmp.Or(p.Started.Compare(q.Started), strings.Compare(p.ID, q.ID))
 }
 
 // inOrder sorts in place, and drops what came twice.
 func inOrder(list []store.Position) []store.Position {
 	slices.SortFunc(list, comparePositions)
 	return slices.CompactFunc(list, func(p, q store.Position) bool { return p.ID == q.ID })
-}
-
-// cursorOf names a position, so that the next page begins after it whatever has been settled meanwhile.
-func cursorOf(p store.Position) string { return fmt.Sprintf("%d_%s", p.Started.UnixMicro(), p.ID) }
-
-var errCursor = fmt.Errorf(`%w: "after" must be the "next" of the page before`, ErrInvalidQuery)
-
-// indexAfter returns how many of the list come up to a cursor, which may be empty.
-func indexAfter(list []store.Position, cursor string) (int, error) {
-	if cursor == "" {
-		return 0, nil
-	}
-	number, id, ok := strings.Cut(cursor, "_")
-	micros, err := strconv.ParseInt(number, 10, 64)
-	if !ok || err != nil {
-		return 0, errCursor
-	}
-	i, found := slices.BinarySearchFunc(list, store.Position{ID: id, Started: time.UnixMicro(micros)}, comparePositions)
-	if found {
-		i++
-	}
-	return i, nil
 }

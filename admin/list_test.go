@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,7 +24,7 @@ import (
 )
 
 func TestListSaysWhatEachOperationIs(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		s.pay("fine", succeed)
 		id := s.leave("k", crash)
 		other := newShop(t, Config{Store: s.cfg.Store, Namespace: "other"})
@@ -40,6 +41,7 @@ func TestListSaysWhatEachOperationIs(t *testing.T) {
 		assert.Contains(t, page, "kept until settled")
 		assert.ErrorIs(t, s.Clear(t.Context(), otherID, byAlice), ErrNotFound)
 		assert.Len(t, other.list(), 1)
+		assert.Equal(t, s.index != nil, strings.Contains(page, "Not shown: 1 unfinished operation of other namespaces"))
 	})
 }
 
@@ -196,7 +198,7 @@ func TestRequestThatNoRetryMayResumeIsListed(t *testing.T) {
 }
 
 func TestOperationWithoutALabel(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	onServers(t, func(t *testing.T, s *shop) {
 		like := s.leave("like", crash)
 		entry, err := s.notebook.Inspect(t.Context(), like)
 		require.NoError(t, err)

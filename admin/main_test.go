@@ -51,18 +51,34 @@ type shop struct {
 	logs  logBuffer
 }
 
-func onEachStore(t *testing.T, test func(*testing.T, *shop)) {
-	teststore.On(t, stores, func(t *testing.T, b teststore.Backend) { test(t, newShop(t, Config{Store: b.Store(t)})) })
+// inMemory is for logic that a store can change only by being no Index.
+func inMemory(t *testing.T, test func(*testing.T, *shop)) { onStores(t, []string{"memory"}, test) }
+
+// onServers is for what depends on a store's lists or on its atomic steps.
+func onServers(t *testing.T, test func(*testing.T, *shop)) {
+	onStores(t, []string{"memory", "redis", "postgres"}, test)
+}
+
+// onEachStore is for few tests, since SQLite is slow under the race detector.
+func onEachStore(t *testing.T, test func(*testing.T, *shop)) { onStores(t, stores, test) }
+
+func onStores(t *testing.T, names []string, test func(*testing.T, *shop)) {
+	if testenv.Full() {
+		names = stores
+	}
+	teststore.On(t, names, func(t *testing.T, b teststore.Backend) { test(t, newShop(t, Config{Store: b.Store(t)})) })
 	t.Run("no index", func(t *testing.T) { test(t, newShop(t, Config{Store: plainNotebook()})) })
 }
 
-// alsoOnCluster is for few tests, since a Cluster takes seconds to form.
-func alsoOnCluster(t *testing.T, test func(*testing.T, *shop)) {
-	onEachStore(t, test)
-	t.Run("cluster", func(t *testing.T) {
-		t.Parallel()
-		test(t, newShop(t, Config{Store: idempotency.NewRedisStore(testredis.StartCluster(t).Client(t), idempotency.AllowServerSwitch())}))
-	})
+// The tests share one Cluster, since it takes seconds to form.
+func TestOnCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testredis.StartCluster(t).Client(t)
+	for name, test := range map[string]func(*testing.T, *shop){"paging": testPaging, "racing": testOneOfManyWins} {
+		t.Run(name, func(t *testing.T) {
+			test(t, newShop(t, Config{Store: idempotency.NewRedisStore(cluster, idempotency.WithPrefix(name+":"), idempotency.AllowServerSwitch())}))
+		})
+	}
 }
 
 // plainNotebook returns a store that is no Index.

@@ -25,9 +25,8 @@ type Operation struct {
 	// InDoubt means that the operation is on the list. Summary says why, or why not, in words for a person.
 	InDoubt bool   `json:"inDoubt"`
 	Summary string `json:"summary"`
-	// Problem says why some of the operation cannot be read, and Advice what to do. It then takes no verdict.
+	// Problem says why some of the operation cannot be read, and what to do. It then takes no verdict.
 	Problem string `json:"problem,omitempty"`
-	Advice  string `json:"advice,omitempty"`
 	// WaitsFor names the signals that it waits for, or the undos that are left.
 	WaitsFor []string `json:"waitsFor,omitempty"`
 
@@ -96,9 +95,6 @@ type Step struct {
 	Repeatable bool `json:"repeatable,omitempty"`
 	// Unreached means that the step is recorded, but that the latest run did not come to it. An undo can be unreached too.
 	Unreached bool `json:"unreached,omitempty"`
-
-	// Version changes only with this step's attempts and verdicts. It is for [Verdict.Version].
-	Version string `json:"version,omitempty"`
 }
 
 // An Attempt is a try at a step that left no result.
@@ -121,8 +117,6 @@ const (
 	StepDeclined   StepState = "declined"    // it has an error from once.Final
 	StepResultLost StepState = "result_lost" // it is done, and a later run gets ErrUnreplayable until it is confirmed with a Body
 )
-
-func (s StepState) finished() bool { return s == StepDone || s == StepDeclined || s == StepResultLost }
 
 // A GivenVerdict is what is kept of a [Verdict].
 type GivenVerdict struct {

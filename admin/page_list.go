@@ -1,12 +1,16 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/csv"
+	"errors"
 	"net/http"
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/idempotency/idempotency/internal/notes"
 	"github.com/idempotency/idempotency/store"
@@ -22,74 +26,61 @@ type overview struct {
 	Actions          []actionRow   `json:"actions,omitempty"` // that have the Key
 	Clients          []actionsView `json:"clients,omitempty"`
 
-	Rows     []row  `json:"-"`
-	Query    Query  `json:"-"`
-	Link     string `json:"-"` // to the first page
-	IsSearch bool   `json:"-"`
+	Found                []*reading `json:"-"`
+	Query                Query      `json:"-"`
+	Link                 string     `json:"-"` // to the first page
+	IsSearch, Incomplete bool       `json:"-"`
 }
 
-var searchFields = []string{"key", "scope", "function", "route", "step", "olderThan", "newerThan", "waiting"}
-
-func (v *visit) find(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	v.page.Typed = v.form
-	q, err := v.form.query()
-	if err != nil {
-		v.fail(err)
-		return
+// find shows a list or a search, unless its fields were refused.
+func (v *visit) find(ctx context.Context, refused error) (view, error) {
+	q, err := v.Form.query()
+	if err = cmp.Or(refused, err); err != nil {
+		return view{}, err
 	}
-	if v.form["key"] = q.Key; v.post {
-		v.form["scope"] = v.scopeForLink(ctx, q)
+	if v.Form["key"] = q.Key; v.post {
+		v.Form["scope"] = v.scopeForLink(ctx, q)
 	}
+	fields := v.Form.pick(searchFields...)
 	if v.post && v.html {
-		v.redirect(v.form.link(searchFields))
-		return
+		return view{Content: redirect(fields.link())}, nil
 	}
 	s, err := v.search(ctx, q, pageSize)
-	list := overview{
-		Page: s.Page, OldestAgeSeconds: int64(s.oldest.Seconds()), Error: message(err),
-		Rows: rowsOf(s.found), Query: q, Link: v.form.link(searchFields), IsSearch: q != Query{Waiting: q.Waiting, After: q.After},
+	list := overview{Page: s.Page, Found: s.found, Query: q, Link: fields.link(), IsSearch: q != Query{Waiting: q.Waiting, After: q.After}}
+	if s.Count > 0 && !s.candidates[0].Started.IsZero() {
+		list.OldestAgeSeconds = int64(max(time.Since(s.candidates[0].Started), 0).Seconds())
 	}
 	if s.Next != "" {
-		list.Next = v.form.link(searchFields, "after", s.Next)
+		list.Next = fields.link("after", s.Next)
 	}
-	switch {
-	case q.Key != "":
-		var actionsErr error
-		list.Actions, actionsErr = v.findActions(ctx, q)
-		err = cmp.Or(err, actionsErr)
-		list.Error = message(err)
-	case q == Query{}:
-		err = cmp.Or(err, v.addOthers(ctx, &list))
+	if q.Key != "" {
+		err = cmp.Or(err, v.findActions(ctx, q, &list))
 	}
-	v.showList(list, s.found, err)
-}
-
-func (v *visit) showList(list overview, found []*reading, err error) {
-	status, all := statusOf(err), len(found)+len(list.Actions)
-	switch byKey := list.Query.Key != "" && err == nil && list.Next == "" && list.Query.After == ""; {
-	case byKey && all == 0:
-		status, list.Error = http.StatusNotFound, "nothing was found in what could be searched"
-		v.page.List, v.page.NothingFound = &list, true
-	case byKey && all == 1 && len(found) == 1:
-		v.page.Operation, v.page.Unsearched = viewOf(found[0], nil), list.Unsearched
-	default:
-		v.page.List = &list
+	if list.Error, list.Incomplete = message(err), err != nil; q == (Query{}) {
+		err = cmp.Or(err, v.addOthers(ctx, s, &list))
 	}
-	if status == http.StatusServiceUnavailable {
+	switch isAll := err == nil && q.Key != "" && s.Next == "" && q.After == "" && len(list.Actions) == 0; {
+	case statusOf(err) == http.StatusServiceUnavailable:
 		v.log().Error("idempotency: the operators' list is incomplete", "error", err)
+	case isAll && len(s.found) == 0:
+		err = requestError{http.StatusNotFound, "nothing was found in what could be searched"}
+		list.Error = message(err)
+	case isAll && len(s.found) == 1 && v.html:
+		v.Unsearched = s.Unsearched
+		return view{"operation", s.found[0]}, nil
 	}
-	v.write(status, list)
+	return view{"list", list}, err
 }
 
 // addOthers adds what the first page shows beside the doubts.
-func (v *visit) addOthers(ctx context.Context, list *overview) (err error) {
-	if !list.AtMost && v.index != nil { // a short list may mean that Config.Namespace is wrong
-		all, _ := v.list(ctx, store.ShelfOpen, store.Tags{})
-		own, ownErr := v.list(ctx, store.ShelfOpen, v.tags())
-		if ownErr == nil {
-			list.OtherNamespaces = max(len(all)-len(own), 0)
+func (v *visit) addOthers(ctx context.Context, s *search, list *overview) (err error) {
+	if !s.AtMost && !list.Incomplete && v.index != nil { // a short list may mean that Config.Namespace is wrong
+		if all, _ := v.list(ctx, store.ShelfOpen, store.Tags{}); len(all) > s.Count {
+			own, ownErr := v.list(ctx, store.ShelfOpen, v.tags())
+			audit, auditErr := v.list(ctx, store.ShelfOpen, store.Tags{Namespace: v.auditLabel("").Tags().Namespace})
+			if ownErr == nil && auditErr == nil {
+				list.OtherNamespaces = max(len(all)-len(inOrder(append(own, audit...))), 0)
+			}
 		}
 	}
 	for _, c := range v.cfg.Clients {
@@ -120,47 +111,91 @@ func (v *visit) scopeForLink(ctx context.Context, q Query) string {
 	return scope
 }
 
-// A row is an operation in a list. Age and Left are empty if they are not known.
-type row struct {
-	Operation
-	Age, Left   string
-	Badge, Tone string
+// An auditView is a page of the audit.
+type auditView struct {
+	Verdicts []AuditRecord `json:"verdicts"`
+	Next     string        `json:"next,omitempty"`
+	Error    string        `json:"error,omitempty"`
+
+	Export string `json:"-"`
 }
 
-func rowOf(r *reading) row {
-	out := row{Operation: r.Operation}
-	out.Badge, out.Tone = badgeOf(r)
-	if !r.since().IsZero() {
-		out.Age = roughly(r.age())
+func (v *visit) showAudit(ctx context.Context) (view, error) {
+	fields := v.Form.pick("view", "from", "to", "by")
+	page := auditView{Verdicts: []AuditRecord{}, Export: fields.link("format", "csv")}
+	var records []AuditRecord
+	q, err := v.Form.auditQuery()
+	if err == nil {
+		records, err = v.firstAudited(ctx, q, pageSize)
 	}
-	if !r.ExpiresAt.IsZero() && !r.keptForGood() {
-		out.Left = roughly(r.ExpiresAt.Sub(r.entry.Now))
+	for i, r := range records {
+		if i >= pageSize && r.At.After(records[i-1].At) { // the next page begins at a time, so the records of one time stay together
+			page.Next = fields.link("after", r.At.UTC().Format(time.RFC3339Nano))
+			break
+		}
+		page.Verdicts = append(page.Verdicts, r)
 	}
-	return out
+	page.Error = message(err)
+	return view{"audit", page}, err
 }
 
-// badgeOf is green only for a success.
-func badgeOf(r *reading) (text, tone string) {
-	switch {
-	case r.State == StateUndoing:
-		return "undoing", "warn"
-	case r.InDoubt:
-		return "in doubt", "warn"
-	case r.State != StateCompleted:
-		return string(r.State), ""
-	case r.Function != "" && r.Status >= http.StatusBadRequest:
-		return "final error", "bad"
-	case r.Status >= http.StatusBadRequest:
-		return "answered " + strconv.Itoa(r.Status), "bad"
-	case r.Status == 0, r.Function != "" && r.Status == notes.MovedStatus:
-		return "ended", ""
+// exportAudit sends all of the records or none, so that a file is never cut short unnoticed.
+func (v *visit) exportAudit(ctx context.Context) (view, error) {
+	q, err := v.Form.auditQuery()
+	if err != nil {
+		return view{}, err
 	}
-	return "completed", "good"
+	records, err := v.Audit(ctx, q)
+	rows := [][]string{{"at", "by", "kind", "reason", "id", "action", "account", "function", "step", "status", "uncertain"}}
+	for _, r := range records {
+		rows = append(rows, []string{
+			r.At.UTC().Format(time.RFC3339Nano), cell(r.By), string(r.Kind), cell(r.Reason), cell(r.ID), strconv.FormatBool(r.Action),
+			cell(r.Account), cell(r.Function), cell(r.Step), strconv.Itoa(r.Status), strconv.FormatBool(r.Uncertain),
+		})
+	}
+	var file bytes.Buffer
+	if err = cmp.Or(err, csv.NewWriter(&file).WriteAll(rows)); err != nil {
+		return view{}, err
+	}
+	return view{Content: csvFile(file.Bytes())}, nil
 }
 
-func rowsOf(readings []*reading) (rows []row) {
-	for _, r := range readings {
-		rows = append(rows, rowOf(r))
+// cell keeps a spreadsheet from taking a text for a formula.
+func cell(text string) string {
+	if text = shown(text); strings.IndexAny(text, "=+-@'") == 0 {
+		return "'" + text
 	}
-	return rows
+	return text
+}
+
+// An eraseView is the form for an erasure, and what the latest one has done.
+type eraseView struct {
+	*Erasure
+	Error string `json:"error,omitempty"`
+}
+
+// erase stores who erases and why, but not whom, before it erases.
+func (v *visit) erase(ctx context.Context) (view, error) {
+	var page eraseView
+	scope, reason := unquoted(v.Form.text("scope")), v.Form.text("reason")
+	err := cmp.Or(v.Form.only("an erasure", nil, "scope", "reason"), v.checkErase(scope))
+	if reason == "" || len(reason) > maxReason {
+		err = cmp.Or(err, badRequest("reason must say why, in at most %d bytes", maxReason))
+	}
+	if err == nil {
+		rec := AuditRecord{By: v.Operator, Kind: KindErase, Reason: strings.ReplaceAll(reason, scope, "(the user)")}
+		v.log().WarnContext(ctx, "idempotency: an operator has asked for an erasure", "by", rec.By, "reason", rec.Reason)
+		err = v.audited(ctx, rec, func(string) error {
+			done, err := v.Erase(ctx, scope)
+			if err == nil || done.Erased > 0 {
+				page.Erasure = &done
+			}
+			if err != nil && !errors.Is(err, ErrInvalidQuery) {
+				return also{err, errUncertain}
+			}
+			return err
+		})
+	}
+	page.Error = message(err)
+	return view{"erase", page}, err
 }

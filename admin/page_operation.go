@@ -2,18 +2,82 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/engine"
+	"github.com/idempotency/idempotency/internal/notes"
 )
 
-// An operationView is the page of one operation.
-type operationView struct {
-	row
-	Timeline  []event
-	Questions []question
-	Calls     []Step // to functions, which must be settled first
+// An operationPage is a visit to one operation. The template calls the exported methods of its reading.
+type operationPage struct{ *visit }
+
+func (p operationPage) show(ctx context.Context) (view, error) {
+	r, err := p.read(ctx, p.Form.text("id"))
+	if err != nil {
+		return view{}, err
+	}
+	if p.follows(r.Verdicts) {
+		p.Notice = "The verdict is stored. " + r.Summary
+	}
+	return view{"operation", r}, nil
+}
+
+func (p operationPage) preview(ctx context.Context, kind Kind, verdict Verdict) planRow {
+	return planRowOf(p.Preview(ctx, kind, verdict, p.Form.text("id"))[0])
+}
+
+func (p operationPage) give(ctx context.Context, kind Kind, verdict Verdict) (form, error) {
+	return p.Form.pick("id"), p.settle(ctx, kind, p.Form.text("id"), verdict)
+}
+
+// Age is empty if it is not known.
+func (r *reading) Age() string {
+	if r.since().IsZero() {
+		return ""
+	}
+	return roughly(r.age())
+}
+
+// Left is the time until the operation expires, or empty if it has no expiry to speak of.
+func (r *reading) Left() string {
+	if left := r.ExpiresAt.Sub(r.entry.Now); !r.ExpiresAt.IsZero() && left < engine.Forever/2 {
+		return roughly(left)
+	}
+	return ""
+}
+
+type badge struct{ Text, Tone string }
+
+// Badge is green only for a success.
+func (r *reading) Badge() badge {
+	switch {
+	case r.State == StateUndoing:
+		return badge{"undoing", "warn"}
+	case r.InDoubt:
+		return badge{"in doubt", "warn"}
+	case r.State != StateCompleted:
+		return badge{string(r.State), ""}
+	case r.Function != "" && r.Status >= http.StatusBadRequest:
+		return badge{"final error", "bad"}
+	case r.Status >= http.StatusBadRequest:
+		return badge{"answered " + strconv.Itoa(r.Status), "bad"}
+	case r.Status == 0, r.Function != "" && r.Status == notes.MovedStatus:
+		return badge{"ended", ""}
+	}
+	return badge{"completed", "good"}
+}
+
+// Calls are the steps whose functions must be settled first.
+func (r *reading) Calls() (calls []Step) {
+	for _, i := range r.calledOpen {
+		calls = append(calls, r.Steps[i])
+	}
+	return calls
 }
 
 // An event has a Step, a Verdict, or a Text.
@@ -55,32 +119,28 @@ func (q *question) offer(c choice, typed form) {
 // maxQuestions keeps the page small. The other steps have their turn when these are settled.
 const maxQuestions = 10
 
-func viewOf(r *reading, typed form) *operationView {
-	view := &operationView{row: rowOf(r), Timeline: timelineOf(r)}
-	var later []question // those that replace a verdict
+// Questions has those that replace a verdict last.
+func (r *reading) Questions(typed form) []question {
+	var open, replacing []question
 	for i := range len(r.Steps) + 1 {
 		if i == len(r.Steps) {
 			i = whole
-		} else if r.calledOpen[i] {
-			view.Calls = append(view.Calls, r.Steps[i])
 		}
-		switch q, replaces := questionOf(r, i, typed); {
+		switch q := r.question(i, typed); {
 		case len(q.Choices) == 0:
-		case replaces:
-			later = append(later, q)
+		case q.Choices[0].Replaces:
+			replacing = append(replacing, q)
 		default:
-			view.Questions = append(view.Questions, q)
+			open = append(open, q)
 		}
 	}
-	view.Questions = append(view.Questions, later...)
-	view.Questions = view.Questions[:min(len(view.Questions), maxQuestions)]
-	return view
+	open = append(open, replacing...)
+	return open[:min(len(open), maxQuestions)]
 }
 
-// questionOf offers each verdict that a step, or the whole operation, would take.
-func questionOf(r *reading, step int, typed form) (q question, replaces bool) {
-	s := settlement{on: r, step: step}
-	s.Version = s.version()
+// question offers each verdict that a step, or the whole operation, would take.
+func (r *reading) question(step int, typed form) (q question) {
+	s := settlement{Verdict: Verdict{Version: r.version(step)}, on: r, step: step}
 	q.Target = form{"id": r.ID, "version": s.Version, "runs": strconv.Itoa(r.book.History.Runs)}
 	if step != whole {
 		q.Key, q.Target["step"] = r.Steps[step].Key, cmp.Or(r.Steps[step].Operation, shown(s.stepName()))
@@ -105,7 +165,7 @@ func questionOf(r *reading, step int, typed form) (q question, replaces bool) {
 			q.Title = fmt.Sprintf("Was the verdict of %s on step “%s” a mistake?", shown(pending.By), shown(s.stepName()))
 		}
 	}
-	return q, replaces
+	return q
 }
 
 func (s *settlement) question() (title, hint string) {
@@ -151,7 +211,8 @@ func (s *settlement) title() string {
 
 var attemptEndings = map[StepState]string{StepInDoubt: "left no outcome", StepNotDone: "took no effect"}
 
-func timelineOf(r *reading) (events []event) {
+// Timeline is oldest first.
+func (r *reading) Timeline() (events []event) {
 	first := r.book.History.Runs - len(r.Reruns) + 1
 	for i, at := range r.Reruns {
 		text := fmt.Sprintf("Run %d began", first+i)

@@ -3,67 +3,60 @@ package admin
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 )
 
-// showOperation also shows why a verdict on it was refused, if one was, and what was typed.
-func (v *visit) showOperation(ctx context.Context, refused error) {
-	if v.post {
-		v.page.Typed, v.page.Unsent = v.form, refused != nil
-	}
-	r, err := v.read(ctx, v.form.text("id"))
-	if err != nil {
-		v.fail(cmp.Or(refused, err))
-		return
-	}
-	v.page.Operation = viewOf(r, v.page.Typed)
-	if n := len(r.Verdicts); n > 0 && v.form.text("settled") == strconv.Itoa(n) {
-		v.page.Notice = "The verdict is stored. " + r.Summary
-	}
-	v.respond(refused, r.Operation)
+// A subject is the page of an operation or of an action, which take their verdicts in the same way.
+type subject interface {
+	show(context.Context) (view, error)
+	preview(context.Context, Kind, Verdict) planRow
+	// give returns the fields that lead back to the subject.
+	give(context.Context, Kind, Verdict) (form, error)
 }
 
-func (v *visit) settleOne(ctx context.Context, kind Kind) {
-	id := v.form.text("id")
-	verdict, err := v.form.verdict(v.page.Operator, v.html)
-	switch err = cmp.Or(err, v.form.only("a verdict on one operation", verdictFields, []string{"id", "version", "ids", "all"})); {
+// settleOne previews or gives a verdict, unless its fields were refused.
+// The page shows a preview or a refusal above its subject, with what was typed.
+func (v *visit) settleOne(ctx context.Context, on subject, kind Kind, refused error) (view, error) {
+	var back form
+	verdict, err := v.Form.verdict(v.Operator, v.html)
+	switch err = cmp.Or(refused, err); {
 	case err != nil:
-	case v.form.text("ids") != "" || v.form.flag("all"):
-		err = badRequest("give only one of id, ids and all")
-	case v.form.flag("preview"):
-		plan := v.Preview(ctx, kind, verdict, id)[0]
-		if err = plan.Err; err == nil {
-			v.showPreview(ctx, plan)
-			return
+	case v.Form.flag("preview"):
+		if plan := on.preview(ctx, kind, verdict); plan.Err != nil {
+			err = plan.Err
+		} else {
+			v.Plan = &plan
 		}
 	default:
-		err = v.settle(ctx, kind, id, verdict)
+		back, err = on.give(ctx, kind, verdict)
 	}
-	if err != nil && v.html {
-		v.showOperation(ctx, err)
-		return
-	} else if err != nil {
-		v.fail(err)
-		return
+	switch v.Unsent = err != nil; {
+	case v.html && err == nil && v.Plan == nil:
+		return view{Content: redirect(back.link("settled", string(kind)))}, nil
+	case v.html:
+		shown, readErr := on.show(ctx)
+		return shown, cmp.Or(err, readErr)
+	case err != nil:
+		return view{}, err
+	case v.Plan != nil:
+		return view{Content: v.Plan}, nil
 	}
-	op, _ := v.Inspect(ctx, id) // the verdict is stored, even if this fails
-	if op.ID = cmp.Or(op.ID, id); v.html {
-		v.redirect(v.form.link(nil, "id", op.ID, "settled", strconv.Itoa(len(op.Verdicts))))
-	} else {
-		v.respond(nil, op)
+	shown, err := on.show(ctx)
+	if err != nil { // the verdict is stored all the same
+		back["error"], shown.Content = message(err), back
 	}
+	return shown, nil
 }
 
-func (v *visit) showPreview(ctx context.Context, plan Plan) {
-	if v.page.Preview = new(planRowOf(plan)); v.html {
-		v.showOperation(ctx, nil)
-	} else {
-		v.respond(nil, v.page.Preview)
-	}
+// Again has the fields that go from a verdict's preview into the form that gives it.
+func (v *visit) Again() form {
+	return v.Form.pick("action", "id", "reason", "step", "status", "body", "contentType", "location")
+}
+
+// follows reports whether the visit comes from giving the latest of the verdicts.
+func (v *visit) follows(verdicts []GivenVerdict) bool {
+	return len(verdicts) > 0 && verdicts[len(verdicts)-1].Kind == Kind(v.Form.text("settled"))
 }
 
 // A planRow is a Plan as the page and the JSON have it.
@@ -96,55 +89,59 @@ type bulkView struct {
 const maxBulk = 1000
 
 // settleMany gives no verdict for a search, which could find more than was previewed, but only for IDs.
-func (v *visit) settleMany(ctx context.Context, kind Kind) {
-	v.page.Typed, v.page.Unsent = v.form, true
-	bulk := bulkView{Preview: v.form.flag("preview") || v.form.flag("all"), Link: v.form.link(searchFields), Results: []planRow{}}
-	verdict, err := v.form.verdict(v.page.Operator, v.html)
-	verdict = verdict.trimmed()
+func (v *visit) settleMany(ctx context.Context, kind Kind) (view, error) {
+	v.Unsent = true
+	bulk := bulkView{Preview: v.Form.flag("preview") || v.Form.flag("all"), Link: v.Form.pick(searchFields...).link(), Results: []planRow{}}
+	verdict, err := v.Form.verdict(v.Operator, v.html)
 	if err = cmp.Or(err, v.checkBulkFields(), checkWords(kind, verdict)); err != nil {
-		v.fail(err)
-		return
+		return view{}, err
 	}
 	targets, err := v.targets(ctx, &bulk)
 	if err != nil {
-		v.fail(err)
-		return
+		return view{}, err
 	}
-	var plans []Plan
+	var possible []string
 	for _, target := range targets {
 		var id string
 		id, verdict.Version, _ = strings.Cut(target, ":")
-		plans = append(plans, v.Preview(ctx, kind, verdict, id)...)
+		plans := v.Preview(ctx, kind, verdict, id)
+		if !bulk.Preview {
+			plans = v.Give(ctx, plans)
+		}
+		row := planRowOf(plans[0])
+		row.Body = "" // it is the same for all
+		if bulk.Results = append(bulk.Results, row); row.Err == nil {
+			possible = append(possible, row.Operation.ID+":"+row.Version)
+		}
 	}
-	if !bulk.Preview {
-		plans = v.Give(ctx, plans)
+	if bulk.Given, bulk.Refused = len(possible), len(targets)-len(possible); bulk.Preview {
+		bulk.IDs = strings.Join(possible, ",")
 	}
-	bulk.add(plans)
-	v.page.Bulk, v.page.Unsent = &bulk, !bulk.Preview && bulk.Refused > 0
-	v.write(http.StatusOK, bulk)
+	v.Unsent = !bulk.Preview && bulk.Refused > 0
+	return view{"bulk", bulk}, nil
 }
 
 func (v *visit) checkBulkFields() error {
-	search := slices.Concat(searchFields, []string{"after"})
+	fields := slices.Concat(verdictFields, searchFields)
 	switch {
-	case v.form.flag("all"):
-		return v.form.only("a verdict on all of a search", verdictFields, search, []string{"all"})
+	case v.Form.flag("all"):
+		return v.Form.only("a verdict on all of a search", fields, "after", "all")
 	case !v.html: // a browser's URL keeps the search, for the way back
-		search = nil
+		fields = verdictFields
 	}
-	return v.form.only("a verdict on ids, each with any version after a colon,", verdictFields, search, []string{"ids"})
+	return v.Form.only("a verdict on ids, each with any version after a colon,", fields, "ids")
 }
 
 // targets returns IDs, each of which may have a version after a colon.
 func (v *visit) targets(ctx context.Context, bulk *bulkView) (targets []string, _ error) {
-	if !v.form.flag("all") {
-		targets = strings.Fields(strings.ReplaceAll(v.form["ids"], ",", " "))
+	if !v.Form.flag("all") {
+		targets = strings.Fields(strings.ReplaceAll(v.Form["ids"], ",", " "))
 		if len(targets) == 0 || len(targets) > maxBulk {
 			return nil, badRequest("id must be the operation's ID, or ids those of 1 to %d operations", maxBulk)
 		}
 		return targets, nil
 	}
-	q, err := v.form.query()
+	q, err := v.Form.query()
 	if err != nil {
 		return nil, err
 	}
@@ -158,22 +155,4 @@ func (v *visit) targets(ctx context.Context, bulk *bulkView) (targets []string, 
 	}
 	bulk.More = s.Next != ""
 	return targets, err
-}
-
-func (b *bulkView) add(plans []Plan) {
-	var ids []string
-	for _, p := range plans {
-		row := planRowOf(p)
-		row.Body = "" // it is the same for all
-		b.Results = append(b.Results, row)
-		if p.Err != nil {
-			b.Refused++
-			continue
-		}
-		b.Given++
-		ids = append(ids, fmt.Sprintf("%s:%s", p.Operation.ID, p.Verdict.Version))
-	}
-	if b.Preview {
-		b.IDs = strings.Join(ids, ",")
-	}
 }

@@ -2,13 +2,13 @@ package admin
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/notes"
 	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/store"
 )
 
 // A settlement is what one verdict does to one operation.
@@ -21,6 +21,7 @@ type settlement struct {
 	// plan sets the rest.
 	repeated bool            // it has been given already
 	result   notes.Result    // that a step or a function gets
+	fit      fit             // of that result to its example
 	response record.Response // that a request gets
 }
 
@@ -40,7 +41,7 @@ const (
 func (s *settlement) plan() (err error) {
 	r := s.on
 	if r.unreadable != nil { // also so that no plaintext goes into an entry that is encrypted
-		return fmt.Errorf("%w. %s", r.unreadable, r.Advice)
+		return r.unreadable
 	}
 	if s.repeated = s.isRepeat(); s.repeated {
 		return nil
@@ -63,7 +64,7 @@ func (s *settlement) plan() (err error) {
 	case takesRefusal:
 		s.response, err = refusalOf(s.Verdict)
 	case takesResult:
-		s.result, err = resultOf(s.Verdict, s.example())
+		s.result, err = s.fit.resultOf(s.Verdict, s.example())
 	case takesNothing:
 		err = s.checkBare()
 	}
@@ -124,18 +125,9 @@ func (s *settlement) example() string {
 	return s.on.Steps[s.step].Example
 }
 
-// version is that of what the verdict is on.
-func (s *settlement) version() string {
-	if s.step == whole {
-		return s.on.Version
-	}
-	return s.on.Steps[s.step].Version
-}
-
 // digest tells a verdict from any that differs in a word.
 func (s *settlement) digest() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d %q %q %q", s.kind, s.By, s.Reason, s.Status, s.Body, s.ContentType, s.Location))
-	return fmt.Sprintf("%x", sum[:12])
+	return digest("%q %q %q %d %q %q %q", s.kind, s.By, s.Reason, s.Status, s.Body, s.ContentType, s.Location)
 }
 
 // isRepeat reports whether the verdict is the latest one again, as after a double click.
@@ -192,10 +184,10 @@ func (s *settlement) checkView() error {
 	}
 	switch {
 	case r.State == StateRunning:
-		return errRunning
+		return also{fmt.Errorf("%w: the operation is running now", ErrNotInDoubt), store.ErrInProgress}
 	case r.State == StateCompleted && !r.InDoubt:
 		return s.settled(fmt.Sprintf("the operation is %s", r.State))
-	case s.Version != "" && s.Version != r.Version && s.Version != s.version():
+	case s.Version != "" && s.Version != r.Version && s.Version != r.version(s.step):
 		if r.State == StateCleared && !r.InDoubt {
 			return s.settled("the operation is cleared")
 		}
@@ -210,28 +202,28 @@ func (s *settlement) checkView() error {
 func (s *settlement) settled(state string) error {
 	err := fmt.Errorf("%w: %s%s", ErrNotInDoubt, state, s.winner())
 	if len(s.on.Verdicts) > 0 {
-		return lostRace{err}
+		return also{err, ErrChanged}
 	}
 	return err
 }
 
 // winner describes the latest verdict on the same step, or else on anything.
 func (s *settlement) winner() string {
-	verdicts := s.on.book.History.Verdicts
-	v, ok := s.on.lastVerdict(s.step)
-	if !ok && len(verdicts) == 0 {
-		return ""
-	} else if !ok || s.step == whole {
-		v = verdicts[len(verdicts)-1]
+	verdicts := s.on.verdictsOn(s.step)
+	if len(verdicts) == 0 || s.step == whole {
+		verdicts = s.on.book.History.Verdicts
 	}
-	text := fmt.Sprintf("; %s %s it", shown(v.By), pastTense[kindOfVerdict(v)])
+	if len(verdicts) == 0 {
+		return ""
+	}
+	v, what := verdicts[len(verdicts)-1], "it"
 	if v.Step != "" {
-		text = fmt.Sprintf("; %s %s step %q", shown(v.By), pastTense[kindOfVerdict(v)], v.Step)
+		what = fmt.Sprintf("step %q", v.Step)
 	}
 	if v.Status != 0 {
-		text += fmt.Sprintf(" with the status %d", v.Status)
+		what += fmt.Sprintf(" with the status %d", v.Status)
 	}
-	return fmt.Sprintf("%s on %s, for the reason %q", text, date(v.At), v.Reason)
+	return fmt.Sprintf("; %s %s %s on %s, for the reason %q", shown(v.By), pastTense[kindOfVerdict(v)], what, date(v.At), v.Reason)
 }
 
 // admit says why the operation or the step cannot take this kind of verdict, whatever its words.
@@ -242,7 +234,7 @@ func (s *settlement) admit() error {
 	r, step := s.on, s.on.Steps[s.step]
 	pending, replaces := r.pendingVerdict(s.step)
 	switch {
-	case r.calledOpen[s.step]:
+	case slices.Contains(r.calledOpen, s.step):
 		return errCalled(step)
 	case s.kind == KindFail && r.State == StateCompleted:
 		return invalid("the operation has completed, so nothing can fail; clear the step if it took no effect")
@@ -271,7 +263,7 @@ func (s *settlement) admitWhole() error {
 	r := s.on
 	for i, step := range r.Steps {
 		switch {
-		case r.calledOpen[i] && (step.State == StepInDoubt || s.kind != KindClear && r.State != StateCompleted):
+		case slices.Contains(r.calledOpen, i) && (step.State == StepInDoubt || s.kind != KindClear && r.State != StateCompleted):
 			return errCalled(step)
 		case step.Unreached && s.releasesHeld(): // no run comes to it, whatever became of it
 		case step.State == StepInDoubt:

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -115,56 +116,58 @@ func contentTypeOf(v Verdict) (string, error) {
 	return contentType, nil
 }
 
+// A fit says how a result differs from its example.
+type fit struct {
+	missing []string // the members that the result lacks
+	surplus bool     // it has a member that the example lacks, which may be an omitted one
+}
+
 // resultOf returns what a function or a step is to return.
-func resultOf(v Verdict, example string) (notes.Result, error) {
+func (f *fit) resultOf(v Verdict, example string) (notes.Result, error) {
+	result := notes.Result{Kind: notes.Value, Data: v.Body, Verdict: true}
 	switch {
 	case v.Status != 0 && v.Status/100 != 2, v.ContentType != "", v.Location != "":
-		return notes.Result{}, invalid("a function or a step has no status or headers; body is its result, in JSON")
+		return result, invalid("a function or a step has no status or headers; body is its result, in JSON")
 	case len(v.Body) == 0:
 		return notes.Result{Kind: notes.Lost, Verdict: true}, nil
 	case !json.Valid(v.Body):
-		return notes.Result{}, invalid("body must be the result in JSON, and is not valid JSON")
+		return result, invalid("body must be the result in JSON, and is not valid JSON")
 	}
-	problem, surplus := misfit("the result", v.Body, []byte(example))
-	if problem != "" {
-		return notes.Result{}, invalid("body does not fit the shape %s: %s", example, problem)
+	if problem := f.compare("the result", v.Body, []byte(example)); problem != "" {
+		return result, invalid("body does not fit the shape %s: %s", example, problem)
 	}
-	result := notes.Result{Kind: notes.Value, Data: v.Body, Verdict: true}
-	if surplus {
+	if f.surplus {
 		result.Extra = []byte(notes.Surplus)
 	}
 	return result, nil
 }
 
-// misfit says where valid JSON has another kind than the example. A member that the example lacks is a surplus, and may be an omitted one.
-// But if one of the example's is missing too, it is likely misspelt, and the retry would go on with a zero in its place.
-func misfit(name string, value, example json.RawMessage) (problem string, surplus bool) {
-	have, want := kindOf(value), kindOf(example)
-	if have != "" && want != "" && have != want {
-		return fmt.Sprintf("%s must be %s, not %s", name, want, have), false
+// compare says where valid JSON has another kind than the example. A surplus member beside a missing one is a problem too:
+// it is likely misspelt, and the retry would go on with a zero in its place.
+func (f *fit) compare(name string, value, example json.RawMessage) (problem string) {
+	if have, want := kindOf(value), kindOf(example); have != "" && want != "" && have != want {
+		return fmt.Sprintf("%s must be %s, not %s", name, want, have)
 	}
 	var members, examples map[string]json.RawMessage
 	if json.Unmarshal(example, &examples) != nil || json.Unmarshal(value, &members) != nil {
-		return "", false
+		return ""
 	}
 	missing, unknown := maps.Clone(examples), maps.Clone(members)
 	for _, field := range slices.Sorted(maps.Keys(examples)) {
 		for member, value := range members {
 			if member == field || examples[member] == nil && strings.EqualFold(member, field) { // as encoding/json matches them
-				problem, within := misfit(fmt.Sprintf("%q", field), value, examples[field])
-				if surplus = surplus || within; problem != "" {
-					return problem, false
-				}
+				problem = cmp.Or(problem, f.compare(fmt.Sprintf("%q", field), value, examples[field]))
 				delete(missing, field)
 				delete(unknown, member)
 			}
 		}
 	}
-	if len(missing) > 0 && len(unknown) > 0 {
-		return fmt.Sprintf("%s has %.40q but not %q; correct the name, or give both",
-			name, slices.Sorted(maps.Keys(unknown))[0], slices.Sorted(maps.Keys(missing))[0]), false
+	lacks := slices.Sorted(maps.Keys(missing))
+	if problem == "" && len(lacks) > 0 && len(unknown) > 0 {
+		return fmt.Sprintf("%s has %.40q but not %q; correct the name, or give both", name, slices.Sorted(maps.Keys(unknown))[0], lacks[0])
 	}
-	return "", surplus || len(unknown) > 0 && len(examples) > 0
+	f.missing, f.surplus = append(f.missing, lacks...), f.surplus || len(unknown) > 0 && len(examples) > 0
+	return problem
 }
 
 // kindOf is empty for null and for nothing, which fit anything.

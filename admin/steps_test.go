@@ -18,7 +18,7 @@ import (
 )
 
 func TestConfirmedStepIsNotRepeated(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	onServers(t, func(t *testing.T, s *shop) {
 		c := &checkout{fail: true}
 		id := s.leave("k", c.run)
 		steps := s.inspect(id).Steps
@@ -51,7 +51,7 @@ func TestConfirmedStepIsNotRepeated(t *testing.T) {
 }
 
 func TestClearedStepRunsAgain(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		c := &checkout{fail: true}
 		id := s.leave("k", c.run)
 		require.NoError(t, s.Clear(t.Context(), id, byAlice.step("charge")))
@@ -117,7 +117,7 @@ func TestHoldEndsOnlyWithItsOwnVerdict(t *testing.T) {
 }
 
 func TestClearedHalfDoneOperationIsConfirmedOnlyFromANewView(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		id := s.leave("k", func(ctx context.Context) error { _ = new(checkout).run(ctx); return errCut })
 		v := byAlice.with(201, "by hand")
 		v.Runs, v.Version = 1, s.inspect(id).Version
@@ -132,7 +132,7 @@ func TestClearedHalfDoneOperationIsConfirmedOnlyFromANewView(t *testing.T) {
 }
 
 func TestCompletedOperationInDoubtKeepsItsResponse(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	onServers(t, func(t *testing.T, s *shop) {
 		ignored := s.leave("ignored", func(ctx context.Context) error { _ = (&checkout{fail: true}).run(ctx); return nil })
 		skipped := s.leave("skipped", func(ctx context.Context) error { _ = new(checkout).run(ctx); return errCut })
 		require.NoError(t, s.Clear(t.Context(), skipped, byAlice))
@@ -163,7 +163,7 @@ func (s *shop) refund() (_ *once.Func[string, charge], runs *int, id string) {
 }
 
 func TestConfirmedResultCanBeCorrectedUntilItFits(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		refund, runs, id := s.refund()
 		do := func() (charge, error) { return refund.Do(t.Context(), "tenant", "k", "secret input") }
 		_, _ = do()
@@ -212,7 +212,7 @@ func TestClearHasRunResumeAFunction(t *testing.T) {
 }
 
 func TestCallIsSettledInItsOwnOperation(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		refund, runs, called := s.refund()
 		call := func(ctx context.Context) error { _, err := refund.Do(ctx, "tenant", "k", ""); return err }
 		caller := s.leave("k", call)

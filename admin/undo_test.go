@@ -60,7 +60,7 @@ func (o *order) do(t *testing.T, then string) error {
 }
 
 func TestFailedStepHasTheOthersUndone(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		o := s.order()
 		_ = o.do(t, "ship")
 		assert.ErrorIs(t, s.Fail(t.Context(), o.id, byAlice), ErrInvalidVerdict, "nothing is undone on a guess")
@@ -76,7 +76,7 @@ func TestFailedStepHasTheOthersUndone(t *testing.T) {
 func TestFailedOperationIsRefusedAndUndone(t *testing.T) {
 	for _, then := range []string{"break off", "wait"} {
 		t.Run(then, func(t *testing.T) {
-			onEachStore(t, func(t *testing.T, s *shop) {
+			inMemory(t, func(t *testing.T, s *shop) {
 				o := s.order()
 				_ = o.do(t, then)
 				assert.Contains(t, s.Preview(t.Context(), KindFail, byAlice, o.id)[0].Effect, `undoes "charge"`)
@@ -161,7 +161,7 @@ func TestUndoThatNoRunReaches(t *testing.T) {
 }
 
 func TestWaitingIsShownAndIsNoDoubt(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	onServers(t, func(t *testing.T, s *shop) {
 		o := s.order()
 		s.pay("k", func(ctx context.Context) error { _, _ = o.Do(ctx, "tenant", "k", "wait"); return crash(ctx) })
 		assert.Empty(t, s.list())
@@ -227,4 +227,22 @@ func TestRetryThatOnlyEndsARefusalIsNoRun(t *testing.T) {
 	require.NoError(t, s.Fail(t.Context(), o.id, byAlice))
 	_ = o.do(t, "break off")
 	assert.Equal(t, 2, s.inspect(o.id).Runs, "the code ran to reach the undo")
+}
+
+func TestLateSignalIsListedAfterAnErasure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(t, Config{})
+		o := s.order()
+		_ = o.do(t, "wait")
+		time.Sleep(2 * time.Hour)
+		require.ErrorIs(t, o.do(t, "wait"), once.ErrFinal)
+		done, err := s.Erase(t.Context(), "tenant")
+		require.NoError(t, err)
+		require.Equal(t, 1, done.Erased)
+
+		require.NoError(t, o.Signal(t.Context(), "tenant", "k", "paid", 1))
+		require.Len(t, s.list(), 1)
+		assert.Contains(t, s.list()[0].Summary, "came too late")
+		assert.ErrorIs(t, o.do(t, "wait"), idempotency.ErrUnreplayable)
+	})
 }

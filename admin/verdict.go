@@ -27,7 +27,7 @@ type Verdict struct {
 	// ContentType and Location are headers of a request's response. The default ContentType is JSON or plain text, as Body is.
 	ContentType, Location string
 
-	// Version, if set, must still be that of the [Operation] or of the [Step], so that a verdict on an old view is refused.
+	// Version, if set, must still be that of the [Operation] or of a [Plan], so that a verdict on an old view is refused.
 	// It is required to replace an earlier verdict, which is possible until a run has acted on that,
 	// and to give an earlier one anew in the same words.
 	Version string
@@ -97,17 +97,14 @@ type Plan struct {
 func (a *Admin) Preview(ctx context.Context, kind Kind, v Verdict, ids ...string) []Plan {
 	plans := make([]Plan, len(ids))
 	for i, id := range ids {
-		s, err := a.plan(ctx, kind, id, v.trimmed())
+		s, err := a.plan(ctx, kind, id, v)
 		plans[i] = Plan{Operation: Operation{ID: id}, Kind: kind, Verdict: s.Verdict, Err: err}
 		if s.on != nil {
 			plans[i].Operation = s.on.Operation
 		}
 		if err == nil {
-			plans[i].Verdict.Version = cmp.Or(s.Version, s.version())
-			plans[i].Effect, plans[i].Warning, plans[i].Body = s.effect(), s.warning(), string(s.Body)
-			if s.intake() == takesRefusal {
-				plans[i].Body = string(s.response.Body)
-			}
+			plans[i].Verdict.Version = cmp.Or(s.Version, s.on.version(s.step))
+			plans[i].Effect, plans[i].Warning, plans[i].Body = s.effect(), s.warning(), cmp.Or(string(s.response.Body), string(s.Body))
 		}
 	}
 	return plans
@@ -134,7 +131,7 @@ var pauses = backoff.Policy{First: 2 * time.Millisecond, Longest: 50 * time.Mill
 // plan reads the operation, and works out what the verdict does to it.
 func (a *Admin) plan(ctx context.Context, kind Kind, id string, v Verdict) (s *settlement, err error) {
 	for n, began := 0, time.Now(); ; n++ {
-		s = &settlement{Verdict: v, kind: kind, step: whole}
+		s = &settlement{Verdict: v.trimmed(), kind: kind, step: whole}
 		if s.on, err = a.read(ctx, id); err != nil {
 			return s, err
 		}
@@ -146,43 +143,30 @@ func (a *Admin) plan(ctx context.Context, kind Kind, id string, v Verdict) (s *s
 
 // settle stores the verdict's audit record, and then the verdict.
 func (a *Admin) settle(ctx context.Context, kind Kind, id string, v Verdict) error {
-	s, err := a.plan(ctx, kind, id, v.trimmed())
+	s, err := a.plan(ctx, kind, id, v)
 	if err != nil || s.repeated {
 		return err
 	}
-	audit, err := a.beginAudit(ctx, AuditRecord{
-		By: s.By, Kind: kind, Reason: s.Reason, ID: s.on.ID, Function: s.on.Function, Step: s.stepName(), Status: s.response.Status,
-	})
-	if err != nil {
-		return fmt.Errorf("admin: the verdict was not given, since its audit record cannot be stored: %w", err)
-	}
-	log := a.log().With("id", s.on.ID, "kind", kind, "confirmed", kind == KindConfirm, "step", s.stepName(), "by", s.By, "reason", s.Reason)
-	switch err = a.store(ctx, s, audit.claim.ID); {
+	rec := AuditRecord{By: s.By, Kind: kind, Reason: s.Reason, ID: s.on.ID, Function: s.on.Function, Step: s.stepName(), Status: s.response.Status}
+	log := a.log().With("id", rec.ID, "kind", kind, "confirmed", kind == KindConfirm, "step", rec.Step, "by", s.By, "reason", s.Reason)
+	switch err = a.audited(ctx, rec, func(auditID string) error { return a.store(ctx, s, auditID) }); {
 	case err == nil:
-		audit.keep(ctx)
 		log.WarnContext(ctx, "idempotency: an operator has given a verdict")
-	case errors.Is(err, errMayBeStored):
-		audit.abandon(ctx)
+	case errors.Is(err, errUncertain):
 		log.ErrorContext(ctx, "idempotency: a verdict may not have been stored", "error", err)
-	default:
-		audit.withdraw(ctx)
-	}
-	if errors.Is(err, errRepeated) {
+	case errors.Is(err, errRepeated):
 		return nil
 	}
 	return err
 }
 
-var (
-	errMayBeStored = errors.New("admin: the verdict may or may not have been stored, so inspect the operation")
-	errRepeated    = errors.New("admin: another copy of the verdict came first")
-)
+var errRepeated = errors.New("admin: another copy of the verdict came first")
 
 // store amends the entry as it was read, so whoever changes it first wins. After a change that
 // does not bear on the verdict it tries again, and after any other the new plan says who has won.
 func (a *Admin) store(ctx context.Context, s *settlement, auditID string) error {
 	pinned := s.Verdict
-	pinned.Version = s.version()
+	pinned.Version = s.on.version(s.step)
 	for began := time.Now(); ; {
 		amendment, err := s.seal(ctx, a.cipher, auditID)
 		if err != nil {
@@ -194,14 +178,14 @@ func (a *Admin) store(ctx context.Context, s *settlement, auditID string) error 
 		case errors.Is(err, store.ErrResponseTooLarge):
 			return invalid("it is too large for the store")
 		case !errors.Is(err, ErrChanged) && !errors.Is(err, store.ErrInProgress):
-			return fmt.Errorf("%w: %w", errMayBeStored, err)
+			return fmt.Errorf("%w: %w", errUncertain, err)
 		}
 		s, err = a.plan(ctx, s.kind, s.on.ID, pinned)
 		switch {
 		case s.on != nil && s.on.hasVerdict(auditID):
 			return nil // the store sent the amendment twice
 		case errors.Is(err, ErrNotInDoubt):
-			return lostRace{err}
+			return also{err, ErrChanged}
 		case err != nil:
 			return err
 		case s.repeated:
@@ -222,15 +206,10 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalidVerdict, fmt.Sprintf(format, args...))
 }
 
-// A lostRace is a refusal that also matches ErrChanged.
-type lostRace struct{ error }
+// An also is an error that matches a second one too, without that one's text.
+type also struct {
+	error
+	second error
+}
 
-func (e lostRace) Unwrap() []error { return []error{e.error, ErrChanged} }
-
-var errRunning error = runningError{}
-
-// runningError matches ErrInProgress without that error's text, which is advice for a client.
-type runningError struct{}
-
-func (runningError) Error() string   { return "admin: not in doubt: the operation is running now" }
-func (runningError) Unwrap() []error { return []error{ErrNotInDoubt, store.ErrInProgress} }
+func (e also) Unwrap() []error { return []error{e.error, e.second} }

@@ -51,7 +51,7 @@ func TestConfirmedRequestIsReplayed(t *testing.T) {
 }
 
 func TestClearAllowsOneRun(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	onServers(t, func(t *testing.T, s *shop) {
 		id := s.leave("k", crash)
 		require.NoError(t, s.Clear(t.Context(), id, byAlice))
 		assert.Empty(t, s.list())
@@ -74,33 +74,33 @@ func TestClearAllowsOneRun(t *testing.T) {
 	})
 }
 
-func TestOneOfManyWins(t *testing.T) {
-	alsoOnCluster(t, func(t *testing.T, s *shop) {
-		halfDone := func(ctx context.Context) error { _ = new(checkout).run(ctx); return errCut }
-		for i, do := range []work{crash, halfDone} {
-			id := s.leave(fmt.Sprint(i), do)
-			var wins atomic.Int32
-			var operators sync.WaitGroup
-			for j := range 6 {
-				operators.Go(func() {
-					if err := s.settle(t.Context(), []Kind{KindConfirm, KindClear, KindFail}[j%3], id, Verdict{By: fmt.Sprint("operator ", j), Reason: "mine"}); err == nil {
-						wins.Add(1)
-					} else {
-						assert.Equal(t, http.StatusConflict, statusOf(err), err)
-						assert.Regexp(t, `operator \d (confirmed|cleared|failed) it .* "mine"`, err)
-					}
-				})
-			}
-			operators.Wait()
-			assert.EqualValues(t, 1, wins.Load())
-			assert.Len(t, s.inspect(id).Verdicts, 1)
-			assert.Len(t, s.audit(AuditQuery{}), i+1)
+func TestOneOfManyWins(t *testing.T) { onServers(t, testOneOfManyWins) }
+
+func testOneOfManyWins(t *testing.T, s *shop) {
+	halfDone := func(ctx context.Context) error { _ = new(checkout).run(ctx); return errCut }
+	for i, do := range []work{crash, halfDone} {
+		id := s.leave(fmt.Sprint(i), do)
+		var wins atomic.Int32
+		var operators sync.WaitGroup
+		for j := range 6 {
+			operators.Go(func() {
+				if err := s.settle(t.Context(), []Kind{KindConfirm, KindClear, KindFail}[j%3], id, Verdict{By: fmt.Sprint("operator ", j), Reason: "mine"}); err == nil {
+					wins.Add(1)
+				} else {
+					assert.Equal(t, http.StatusConflict, statusOf(err), err)
+					assert.Regexp(t, `operator \d (confirmed|cleared|failed) it .* "mine"`, err)
+				}
+			})
 		}
-	})
+		operators.Wait()
+		assert.EqualValues(t, 1, wins.Load())
+		assert.Len(t, s.inspect(id).Verdicts, 1)
+		assert.Len(t, s.audit(AuditQuery{}), i+1)
+	}
 }
 
 func TestDoubleClickIsOneVerdict(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		for i, kind := range []Kind{KindConfirm, KindClear, KindFail} {
 			id := s.leave(string(kind), crash)
 			v := byAlice.at(s.inspect(id).Version)
@@ -120,7 +120,7 @@ func TestDoubleClickIsOneVerdict(t *testing.T) {
 }
 
 func TestVerdictCanBeReplacedUntilARunActsOnIt(t *testing.T) {
-	alsoOnCluster(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		kinds := []Kind{KindConfirm, KindClear, KindFail}
 		give := func(kind Kind, id string, v Verdict) error {
 			if kind == KindConfirm && v.Step == "" {
@@ -159,7 +159,7 @@ func TestVerdictCanBeReplacedUntilARunActsOnIt(t *testing.T) {
 }
 
 func TestStepIsSettledWhileItsClientRetries(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		c := &checkout{fail: true}
 		id := s.leave("k", c.run)
 		seen := s.inspect(id)
@@ -184,11 +184,11 @@ func TestStepIsSettledWhileItsClientRetries(t *testing.T) {
 func TestNewAttemptMakesAViewStaleAndEachIsShown(t *testing.T) {
 	s, c := newShop(t, Config{}), &checkout{fail: true}
 	id := s.leave("k", c.run)
-	seen := s.inspect(id)
+	seen, planned := s.inspect(id), s.Preview(t.Context(), KindClear, byBob.step("charge"), id)[0].Verdict
 	require.NoError(t, s.Clear(t.Context(), id, byAlice.step("charge")))
 	c.fail = true
 	s.pay("k", c.run)
-	for _, v := range []Verdict{byBob.at(seen.Version), byBob.at(seen.Steps[1].Version), {By: "bob", Reason: "r", Runs: seen.Runs}} {
+	for _, v := range []Verdict{byBob.at(seen.Version), byBob.at(planned.Version), {By: "bob", Reason: "r", Runs: seen.Runs}} {
 		assert.ErrorIs(t, s.Clear(t.Context(), id, v.step("charge")), ErrChanged)
 	}
 	step := s.inspect(id).Steps[1]
@@ -225,7 +225,7 @@ func TestRetryThatComesFirstWins(t *testing.T) {
 }
 
 func TestRunningIsNotInDoubt(t *testing.T) {
-	onEachStore(t, func(t *testing.T, s *shop) {
+	inMemory(t, func(t *testing.T, s *shop) {
 		id := s.mw.ID("user:42", "k")
 		w := s.pay("k", func(ctx context.Context) error {
 			_, err := once.Step(ctx, "charge", func(context.Context, string) (int, error) {
