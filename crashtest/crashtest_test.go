@@ -38,7 +38,7 @@ func scenario(cfg idempotency.Config, do work, paths ...string) crashtest.Scenar
 	request := httptest.NewRequest(http.MethodPost, "/", strings.NewReader("a body"))
 	request.Header.Set("Idempotency-Key", rand.Text())
 	return crashtest.Scenario{
-		Store: cfg.Store, Remote: provider, Request: request, OneFault: cfg.Store != nil && !testenv.Full(),
+		Store: cfg.Store, Remote: provider, Request: request, OneFault: !testenv.Full(),
 		Handler: func(p *crashtest.Process) (http.Handler, error) {
 			cfg := cfg
 			cfg.Store, cfg.Logger, cfg.UserID = p.Store, p.Logger, idempotency.UserFromHeader("Authorization")
@@ -187,7 +187,9 @@ func TestARightHandlerPasses(t *testing.T) {
 				if !strings.Contains(t.Name(), "and_then") {
 					trials++
 				}
-				return scenario(cfg, chargeAndShip, "/charges", "/shipments")
+				s := scenario(cfg, chargeAndShip, "/charges", "/shipments")
+				s.OneFault = s.OneFault && name != "memory"
+				return s
 			})
 			assert.Equal(t, 1+4*8+1, trials, "one without a fault, four for each call, and one for the answer")
 		})
@@ -276,7 +278,7 @@ func TestTheDeadDoNothing(t *testing.T) {
 func TestASecondCrashFindsAMistakeInTheRecovery(t *testing.T) {
 	testenv.Slow(t)
 	found := crashtest.Failures(t, func(*testing.T) crashtest.Scenario {
-		return scenario(idempotency.Config{}, func(ctx context.Context, p *crashtest.Process) (err error) {
+		s := scenario(idempotency.Config{}, func(ctx context.Context, p *crashtest.Process) (err error) {
 			path, charged := "/charges/1", false
 			if op, _ := idempotency.FromContext(ctx); op.Recovered {
 				charged, err = call(ctx, p.Client, http.MethodGet, path, "")
@@ -289,6 +291,8 @@ func TestASecondCrashFindsAMistakeInTheRecovery(t *testing.T) {
 			}
 			return err
 		}, "/charges")
+		s.OneFault = false
+		return s
 	})
 	assert.Equal(t, []string{"killed right after the request was claimed, and then killed right after POST /charges: 2 charges"}, found)
 }

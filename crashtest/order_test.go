@@ -14,6 +14,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/crashtest"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/keyring"
 	"github.com/idempotency/idempotency/once"
 )
@@ -24,6 +25,7 @@ type shop struct {
 	refundOption []once.StepOption
 	refundKey    func(string) string
 	courier      work
+	prepaid      bool // it does not wait
 }
 
 func (s shop) start(p *crashtest.Process) (*once.Guard, *once.Func[int, bool], error) {
@@ -39,7 +41,9 @@ func (s shop) start(p *crashtest.Process) (*once.Guard, *once.Func[int, bool], e
 		if err := step("charge", sameKey, once.KeyLifetime(24*time.Hour), refund)(ctx, p); err != nil {
 			return false, err
 		}
-		if _, err := once.Await[bool](ctx, "paid", 30*24*time.Hour); err != nil {
+		if s.prepaid {
+			return true, s.courier(ctx, p)
+		} else if _, err := once.Await[bool](ctx, "paid", 30*24*time.Hour); err != nil {
 			return false, err
 		}
 		return true, s.courier(ctx, p)
@@ -50,7 +54,7 @@ func (s shop) start(p *crashtest.Process) (*once.Guard, *once.Func[int, bool], e
 func (s shop) scenario(pays bool, path string) crashtest.Scenario {
 	provider := new(fakeProvider)
 	return crashtest.Scenario{
-		Remote: provider,
+		Remote: provider, OneFault: !testenv.Full(),
 		Call: func(ctx context.Context, p *crashtest.Process) error {
 			_, order, err := s.start(p)
 			if err == nil {
@@ -95,7 +99,7 @@ func TestRunEndsAnOrderThatNobodyRetries(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, ended := shop{c.cipher, []once.StepOption{once.KeyLifetime(24 * time.Hour)}, sameKey, c.courier}, 0
+			s, ended := shop{c.cipher, []once.StepOption{once.KeyLifetime(24 * time.Hour)}, sameKey, c.courier, false}, 0
 			trials := 0
 			crashtest.Run(t, func(t *testing.T) crashtest.Scenario {
 				scenario := s.scenario(c.pays, c.path)
@@ -105,6 +109,18 @@ func TestRunEndsAnOrderThatNobodyRetries(t *testing.T) {
 			assert.InDelta(t, trials, ended, 3, "only a fault at the first claim keeps an order from beginning")
 		})
 	}
+}
+
+func TestRunIsKilledWhileItRecoversAnUndo(t *testing.T) {
+	t.Parallel()
+	s, twice := shop{nil, []once.StepOption{once.KeyLifetime(24 * time.Hour)}, sameKey, refuses, true}, 0
+	crashtest.Run(t, func(t *testing.T) crashtest.Scenario {
+		twice += strings.Count(t.Name(), "and_then_killed_right_after_POST_/refunds")
+		scenario := s.scenario(false, "/refunds")
+		scenario.OneFault = false
+		return scenario
+	})
+	assert.True(t, twice > 0 || testing.Short())
 }
 
 func TestMistakesInAnUndoFail(t *testing.T) {

@@ -37,20 +37,20 @@ type operation struct {
 	noteAhead  map[string]time.Duration
 }
 
-// A status says what an operator would see of an operation.
+// A status says what an operator would see of an operation that nobody is running.
 type status uint8
 
 const (
-	settled status = iota // it has completed, or its key is free
+	asBefore status = iota // a run has left no trace; for a new operation, its key is free
 	unfinished
-	listed // it has completed, and left something to look at
+	settled // it has completed, or was forgotten
+	listed  // it has completed, and left something to look at
 )
 
 type lock struct {
 	values context.Context // a wrapper around the store may need them
 	claim  store.Claim
-	before status // to which Release returns the operation
-	atomic bool   // the claim is in the run's transaction, whose rollback takes it back
+	atomic bool // the claim is in the run's transaction, whose rollback takes it back
 }
 
 func (r *records) pass(d time.Duration) {
@@ -68,71 +68,56 @@ func (r *records) update(id string, change func(*operation)) {
 	change(r.operations[id])
 }
 
-// unlock notes that a claim has let go. If it held the lock, then is told.
-func (r *records) unlock(c store.Claim, then func(*operation)) {
+// unlock notes that a claim has let go, and how it has left the operation if it held the lock.
+func (r *records) unlock(c store.Claim, left status) {
 	r.update(c.ID, func(op *operation) {
 		if op.lock != nil && op.lock.claim.Owner == c.Owner {
-			then(op)
-			op.lock, op.leaseAhead = nil, r.ahead
+			op.status, op.lock, op.leaseAhead = cmp.Or(left, op.status), nil, r.ahead
 		}
 	})
 }
 
-func (r *records) locks() (held []*lock) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, op := range r.operations {
-		if op.lock != nil {
-			held = append(held, op.lock)
-		}
-	}
-	return held
+// A survey is how all the operations stand.
+type survey struct {
+	locks   []*lock
+	claims  int
+	due     []string // the IDs of what Guard.Run would look at
+	waits   int      // the calls of Await that have begun
+	waiting bool     // one of those is without its result
 }
 
-// due returns the IDs of what Guard.Run would look at.
-func (r *records) due() (ids []string) {
+func (r *records) survey() survey {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	s := survey{claims: r.claims}
 	for id, op := range r.operations {
-		if op.resumable && op.status == unfinished {
-			ids = append(ids, id)
+		if op.lock != nil {
+			s.locks = append(s.locks, op.lock)
 		}
-	}
-	slices.Sort(ids)
-	return ids
-}
-
-// waits returns how many calls of Await have begun, and whether one is without its result.
-func (r *records) waits() (begun int, waiting bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, op := range r.operations {
+		if op.resumable && op.status == unfinished {
+			s.due = append(s.due, id)
+		}
 		for name := range op.noteAhead {
 			if step, ok := strings.CutSuffix(name, ".wait"); ok {
 				_, done := op.noteAhead[step+".done"]
-				begun, waiting = begun+1, waiting || !done && op.status == unfinished
+				s.waits, s.waiting = s.waits+1, s.waiting || !done && op.status == unfinished
 			}
 		}
 	}
-	return begun, waiting
-}
-
-func (r *records) claimed() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.claims
+	slices.Sort(s.due)
+	return s
 }
 
 // expire lets the leases of a dead process run out, at once. By the store's contract, Abandon leaves the same entry.
 func (r *records) expire() error {
-	held, longest := r.locks(), time.Duration(0)
+	held, longest := r.survey().locks, time.Duration(0)
 	for _, l := range held {
 		longest = max(longest, l.claim.LockTTL)
 	}
 	r.pass(longest)
 	for _, l := range held {
 		if l.atomic {
-			r.unlock(l.claim, func(op *operation) { op.status = l.before })
+			r.unlock(l.claim, asBefore)
 			continue
 		}
 		ctx, cancel := context.WithTimeout(l.values, patience)
@@ -140,7 +125,7 @@ func (r *records) expire() error {
 		if cancel(); err != nil {
 			return fmt.Errorf("crashtest: cannot end the lease of the killed process: %w", err)
 		}
-		r.unlock(l.claim, func(*operation) {})
+		r.unlock(l.claim, unfinished)
 	}
 	return nil
 }
@@ -213,17 +198,12 @@ func (r *records) doubt(ctx context.Context, retried bool) string {
 	defer r.mu.Unlock()
 	var ofSteps, others []string
 	for id, op := range r.operations {
-		switch op.status {
-		case settled:
-			continue
-		case unfinished:
-			if retried || op.resumable {
-				others = append(others, op.name+" is unfinished")
-			}
-		case listed:
+		if op.status == listed {
 			others = append(others, op.name+" has ended with a step in doubt or not reached, or with a late signal")
+		} else if op.status == unfinished && (retried || op.resumable) {
+			others = append(others, op.name+" is unfinished")
 		}
-		if r.notebook == nil {
+		if r.notebook == nil || op.status != listed && op.status != unfinished {
 			continue
 		}
 		entry, _ := r.notebook.Inspect(ctx, id) // if the notes cannot be read, the reason is only less precise

@@ -38,11 +38,8 @@ func (s plainStore) Acquire(ctx context.Context, c store.Claim) (found store.Rec
 	err := s.p.Do(s.records.operationName(ctx, c)+" was claimed", func() (err error) {
 		if found, err = s.records.store.Acquire(ctx, c); err == nil && found.State.HasLock() {
 			l := &lock{values: context.WithoutCancel(ctx), claim: c, atomic: c.Atomic && c.Tx.Open()}
-			if found.State == store.StateRecovered {
-				l.before = unfinished
-			}
 			s.records.update(c.ID, func(op *operation) {
-				op.status, op.lock, op.resumable = unfinished, l, op.resumable || c.Resumable
+				op.lock, op.resumable = l, op.resumable || c.Resumable
 				s.records.claims++
 			})
 		}
@@ -70,21 +67,20 @@ func (s plainStore) Renew(ctx context.Context, c store.Claim) error {
 	return orIfKilled(s.p.ifAlive(func() error { return s.records.store.Renew(ctx, c) }), store.ErrLockLost)
 }
 
-// end makes the call that ends a run, and tells then of its operation.
-func (s plainStore) end(name string, c store.Claim, call func() error, then func(*operation)) error {
+// end makes the call that ends a run.
+func (s plainStore) end(name string, c store.Claim, left status, call func() error) error {
 	return s.p.Do(name, func() error {
 		err := call()
 		if err == nil {
-			s.records.unlock(c, then)
+			s.records.unlock(c, left)
 		}
 		return err
 	})
 }
 
 func (s plainStore) Complete(ctx context.Context, c store.Claim, response []byte) error {
-	return orIfKilled(s.end("the outcome of "+s.records.operationName(ctx, c)+verb(c, " was stored"), c,
-		func() error { return s.records.store.Complete(ctx, c, response) },
-		func(op *operation) { op.status = completed(c.Retain == store.RetainAndList) }), store.ErrLockLost)
+	name, left := "the outcome of "+s.records.operationName(ctx, c)+verb(c, " was stored"), completed(c.Retain == store.RetainAndList)
+	return orIfKilled(s.end(name, c, left, func() error { return s.records.store.Complete(ctx, c, response) }), store.ErrLockLost)
 }
 
 func completed(isListed bool) status {
@@ -95,15 +91,13 @@ func completed(isListed bool) status {
 }
 
 func (s plainStore) Release(ctx context.Context, c store.Claim) error {
-	return orIfKilled(s.end(s.records.operationName(ctx, c)+" was released", c,
-		func() error { return s.records.store.Release(ctx, c) },
-		func(op *operation) { op.status = op.lock.before }), nil)
+	name := s.records.operationName(ctx, c) + " was released"
+	return orIfKilled(s.end(name, c, asBefore, func() error { return s.records.store.Release(ctx, c) }), nil)
 }
 
 func (s plainStore) Abandon(ctx context.Context, c store.Claim) error {
-	return orIfKilled(s.end(s.records.operationName(ctx, c)+" was left unfinished", c,
-		func() error { return s.records.store.Abandon(ctx, c) },
-		func(*operation) {}), nil)
+	name := s.records.operationName(ctx, c) + " was left unfinished"
+	return orIfKilled(s.end(name, c, unfinished, func() error { return s.records.store.Abandon(ctx, c) }), nil)
 }
 
 func (s plainStore) Forget(ctx context.Context, id string) error {
@@ -149,7 +143,7 @@ func (s notebookStore) Inspect(ctx context.Context, id string) (e store.Entry, e
 		e, err = s.records.inspect(ctx, id)
 		return err
 	}
-	if ctx.Value(oneLook{}) != nil && len(s.records.locks()) == 0 { // Guard.Run is only looking for work
+	if ctx.Value(oneLook{}) != nil && len(s.records.survey().locks) == 0 { // Guard.Run is only looking for work
 		err = s.p.ifAlive(read)
 	} else {
 		err = s.p.Do(notesRead, read)
@@ -186,7 +180,7 @@ func (s notebookStore) Unfinished(ctx context.Context, _ bool) iter.Seq2[store.E
 		if ctx.Value(oneLook{}) == nil {
 			return
 		}
-		for _, id := range s.records.due() {
+		for _, id := range s.records.survey().due {
 			if !yield(store.Entry{ID: id}, nil) {
 				return
 			}

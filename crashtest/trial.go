@@ -93,20 +93,18 @@ func (tr *trial) finish(ctx context.Context) (err error) {
 	var signal Outcome
 	signalled, resend := 0, false // the number of waits at the last signal
 	for round, idle := 0, 0; err == nil; round++ {
-		waits, waiting := tr.records.waits()
-		switch {
+		switch now := tr.records.survey(); {
 		case round == maxRounds:
 			return errors.Join(errors.New("crashtest: the operation never ends, or Scenario.Signal keeps failing"), signal.Err)
-		case tr.Signal != nil && (resend || waiting && waits > signalled):
+		case tr.Signal != nil && (resend || now.waiting && now.waits > signalled):
 			signal, resend, err = tr.live(ctx, 0, func(p *Process) (Outcome, error) { return p.answer(Outcome{Err: tr.Signal(tr.ctx, p)}) })
-			signalled, idle = waits, 0
-		case len(tr.records.due()) == 0, idle >= len(pauses) && !waiting:
+			signalled, idle = now.waits, 0
+		case len(now.due) == 0, idle >= len(pauses) && !now.waiting:
 			return nil
 		default:
-			claims := tr.records.claimed()
 			tr.records.pass(pauses[min(idle, len(pauses)-1)] << max(idle-len(pauses)+1, 0))
 			_, _, err = tr.live(ctx, timeToSave, tr.resume)
-			if idle++; tr.records.claimed() > claims {
+			if idle++; tr.records.survey().claims > now.claims {
 				idle = 0
 			}
 		}
@@ -133,33 +131,21 @@ func (tr *trial) judge(ctx context.Context, outcome Outcome) (err error) {
 // live runs one process from its start to its end. Its error means that the trial cannot go on.
 // A panic fails only the process's work, as it does in a server.
 func (tr *trial) live(ctx context.Context, linger time.Duration, main func(*Process) (Outcome, error)) (outcome Outcome, retry bool, err error) {
-	p := tr.start()
-	type answer struct {
-		Outcome
-		err error
-	}
-	answers := make(chan answer, 1)
-	tr.running.Go(func() {
-		a := answer{err: errors.New("crashtest: the attempt ended its goroutine, as t.Fatal does")}
-		defer func() { answers <- a }()
-		a.Outcome, a.err = func() (outcome Outcome, _ error) {
-			defer deadline.Recover(&outcome.Err)
-			return main(p)
-		}()
+	p := tr.start(ctx)
+	tr.running.Add(1)
+	outcome, err = deadline.Call(p.life, func() (outcome Outcome, _ error) {
+		defer tr.running.Done()
+		defer deadline.Recover(&outcome.Err)
+		return main(p)
 	})
-
-	select {
-	case a := <-answers:
-		outcome, retry, err = a.Outcome, invitesRetry(a.Outcome), a.err
-		saving, cancel := context.WithTimeout(p.life, linger)
-		defer cancel()
-		backoff.Policy{First: 100 * time.Microsecond, Longest: 10 * time.Millisecond}.Retry(saving, func() bool {
-			return !slices.ContainsFunc(tr.records.locks(), func(l *lock) bool { return !l.atomic })
-		})
-	case <-p.life.Done():
-		retry = true
-	case <-ctx.Done():
+	if retry = invitesRetry(outcome); p.dead() && errors.Is(err, p.life.Err()) {
+		retry, err = true, nil
 	}
+	saving, cancel := context.WithTimeout(p.life, linger)
+	defer cancel()
+	backoff.Policy{First: 100 * time.Microsecond, Longest: 10 * time.Millisecond}.Retry(saving, func() bool {
+		return !slices.ContainsFunc(tr.records.survey().locks, func(l *lock) bool { return !l.atomic })
+	})
 	if endErr := p.end(ctx); endErr != nil {
 		return outcome, false, fmt.Errorf("crashtest: still waiting after %v, perhaps for a mutex or a transaction "+
 			"that the killed code holds outside its Process: %w", patience, endErr)
@@ -167,12 +153,12 @@ func (tr *trial) live(ctx context.Context, linger time.Duration, main func(*Proc
 	return outcome, retry, errors.Join(err, tr.records.expire())
 }
 
-func (tr *trial) start() *Process {
+func (tr *trial) start(ctx context.Context) *Process {
 	p := &Process{thawed: tr.ctx.Done()}
 	if i := slices.IndexFunc(tr.scripts, func(s *script) bool { return !s.hasStruck() }); i >= 0 {
 		p.script = tr.scripts[i]
 	}
-	p.life, p.die = context.WithCancel(context.Background())
+	p.life, p.die = context.WithCancel(ctx)
 	p.Logger = slog.New(slog.NewTextHandler(lifeLog{p, tr.t.Output()}, nil))
 	p.Client = &http.Client{Transport: transport{p, tr.Remote}}
 	if tr.DB != nil {
