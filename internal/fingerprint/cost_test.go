@@ -3,6 +3,7 @@ package fingerprint
 import (
 	"crypto/sha256"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,8 +49,13 @@ func TestMemory(t *testing.T) {
 	if testenv.Full() {
 		sizes = append(sizes, 600_000, 10_000_000)
 	}
+	// Of each kind, the shapes that come nearest to the bound. A full test takes them all.
+	nearest := []string{"json/empty names", "json/wide and malformed", "form/most tiny fields", "form/escapes", "query/most fields", "type/parameters", "multipart/preamble"}
 	for _, size := range sizes {
 		for _, shape := range shapes(size) {
+			if !testenv.Full() && !slices.Contains(nearest, shape.name) {
+				continue
+			}
 			// mime/multipart leaves a kilobyte of garbage for each part, which says nothing of what is held.
 			if strings.HasPrefix(shape.name, "multipart/") && (size < 1<<20 || strings.HasSuffix(shape.name, " parts")) {
 				continue

@@ -2,6 +2,7 @@ package fingerprint
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"maps"
@@ -12,9 +13,8 @@ import (
 // maxFields is what net/url parses by default. As there, an empty field counts.
 const maxFields = 10_000
 
-// A field is a decoded name and what follows it, as offsets. It starts where the one before it ends.
-// unsorted is the start of what the sort has not read of the name.
-type field struct{ unsorted, nameEnd, end uint32 }
+// A field is a decoded name and what follows it, as offsets, which take less memory than slices.
+type field struct{ start, nameEnd, end uint32 }
 
 // appendForm appends a query or URL-encoded form, decoded and sorted by name; values of one
 // name keep their order. ok is false, and b unchanged, if the form is malformed or has too many fields.
@@ -28,8 +28,7 @@ func appendForm(b, form []byte) (_ []byte, ok bool) {
 	if most > maxFields || bytes.Contains(form, []byte(";")) { // a separator to some parsers, and an error to Go's
 		return b, false
 	}
-	// The sort reads eight bytes at a time, and so may read past the end.
-	fields, decoded := make([]field, 0, most), make([]byte, 0, len(form)+8)
+	fields, decoded := make([]field, 0, most), make([]byte, 0, len(form))
 	for pair := range bytes.SplitSeq(form, []byte("&")) {
 		if len(pair) == 0 {
 			continue
@@ -46,32 +45,18 @@ func appendForm(b, form []byte) (_ []byte, ok bool) {
 		fields = append(fields, field{uint32(start), uint32(nameEnd), uint32(len(decoded))})
 	}
 
-	order := make([]sortEntry, len(fields))
-	sortByName(order, func(i int) namePiece {
-		// Any byte can be in a name, so the piece's last byte says how many of the others are.
-		const room = pieceSize - 1
-		f := &fields[i]
-		size := min(f.nameEnd-f.unsorted, room)
-		v := binary.BigEndian.Uint64(decoded[f.unsorted:f.unsorted+8]) &^ (^uint64(0) >> (8 * size))
-		f.unsorted += size
-		return newPiece(v|uint64(size)<<(56-8*room), size == room)
+	slices.SortFunc(fields, func(x, y field) int {
+		return cmp.Or(bytes.Compare(decoded[x.start:x.nameEnd], decoded[y.start:y.nameEnd]), cmp.Compare(x.end, y.end))
 	})
 	b = append(append(make([]byte, 0, len(b)+1+len(decoded)+len(decoded)/64+2*len(fields)), b...), readAsForm)
-	for _, e := range order {
-		f, start := fields[e.Index()], uint32(0)
-		if e.Index() > 0 {
-			start = fields[e.Index()-1].end
-		}
-		b = appendText(appendText(b, decoded[start:f.nameEnd]), decoded[f.nameEnd:f.end])
+	for _, f := range fields {
+		b = appendText(appendText(b, decoded[f.start:f.nameEnd]), decoded[f.nameEnd:f.end])
 	}
 	return b, true
 }
 
 // appendUnescaped is url.QueryUnescape without its copies, which would break the bound on memory.
 func appendUnescaped(b, text []byte) (_ []byte, ok bool) {
-	if len(text) > 32 && bytes.IndexByte(text, '%') < 0 && bytes.IndexByte(text, '+') < 0 {
-		return append(b, text...), true
-	}
 	for i := 0; i < len(text); i++ {
 		c := [1]byte{text[i]}
 		switch c[0] {

@@ -29,7 +29,7 @@ func foldedUnicodePiece(text []byte) (_ namePiece, size int) {
 	folds, n := foldTable(), 0
 	for n < pieceSize && text[size] < firstTag {
 		folded := binary.BigEndian.Uint32(text[size:]) // past the table, a rune has four bytes and no case
-		r, width := decode(folded)
+		r, width := utf8.DecodeRune(text[size:])
 		if int(r) < len(folds) {
 			folded = folds[r]
 		}
@@ -39,19 +39,6 @@ func foldedUnicodePiece(text []byte) (_ namePiece, size int) {
 		}
 	}
 	return newPiece((v+ones)&^(^uint64(0)>>(8*uint(n))), n >= pieceSize), size
-}
-
-// decode is utf8.DecodeRune for four bytes that are known to be valid, without a call.
-func decode(v uint32) (r uint32, width int) {
-	switch {
-	case v < 0x80<<24:
-		return v >> 24, 1
-	case v < 0xE0<<24:
-		return v>>18&0x7C0 | v>>16&0x3F, 2
-	case v < 0xF0<<24:
-		return v>>12&0xF000 | v>>10&0xFC0 | v>>8&0x3F, 3
-	}
-	return v>>6&0x1C0000 | v>>4&0x3F000 | v>>2&0xFC0 | v&0x3F, 4
 }
 
 // foldTable has, for each rune, the UTF-8 of the least of those that strings.EqualFold takes for it.

@@ -12,6 +12,8 @@ import (
 	"unicode/utf16"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 // compareWithModel checks that JSON accepts what encoding/json does, and that two
@@ -156,7 +158,10 @@ func (g generator) change(n node) node {
 
 func TestAgainstEncodingJSON(t *testing.T) {
 	g := generator{rand.New(rand.NewPCG(1, 2))}
-	const rounds = 300
+	rounds := 100
+	if testenv.Full() {
+		rounds = 3000
+	}
 	harmless := 0
 	for range rounds {
 		n := g.node(5)

@@ -2,7 +2,7 @@ package fingerprint
 
 import "slices"
 
-// This file sorts the names of a JSON object or a form, whatever a sender has made of them.
+// This file sorts the names of a JSON object, whatever a sender has made of them.
 // It reads each name once, a piece at a time, and only as far as it takes to tell it from the rest.
 // A sort by comparisons would decode a long or common beginning again and again.
 

@@ -2,6 +2,7 @@ package fingerprint
 
 import (
 	"context"
+	"slices"
 	"sync"
 )
 
@@ -15,21 +16,13 @@ var laneSizes = [...]int64{2 << 20, 4 << 20, maxParsed}
 // Bodies of like size share a lane, first come first served, so that
 // a small one never waits for a large one, nor a large one for small ones. The zero value is ready.
 type Queue struct {
-	once  sync.Once
-	lanes [len(laneSizes)]lane
+	lanes sync.Map // by their index in laneSizes
 }
 
 func (q *Queue) laneFor(size int64) lane {
-	q.once.Do(func() {
-		for i := range q.lanes {
-			q.lanes[i] = make(lane, placesPerLane)
-		}
-	})
-	i := 0
-	for size > laneSizes[i] {
-		i++
-	}
-	return q.lanes[i]
+	i, _ := slices.BinarySearch(laneSizes[:], size)
+	l, _ := q.lanes.LoadOrStore(i, make(lane, placesPerLane))
+	return l.(lane)
 }
 
 // A lane holds one value for each place that is taken.
