@@ -35,7 +35,7 @@ func Adyen(hmacKeys ...string) Provider {
 		Verify:  func(_ *http.Request, body []byte) error { return verifyAdyen(keys, body) },
 		Split:   func(_ *http.Request, body []byte) ([][]byte, error) { return adyenItems(body) },
 		ID:      adyenID,
-		Account: textFromJSON("merchantAccountCode"),
+		account: textFromJSON("merchantAccountCode"),
 		Type:    textFromJSON("eventCode"),
 		// Adyen's older webhooks take no other body as an acknowledgement.
 		Reply: func(*http.Request, []byte) (string, []byte) { return "", []byte("[accepted]") },

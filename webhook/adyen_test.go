@@ -21,7 +21,7 @@ func authorised(pspReference string) string { return adyenItem("AUTHORISATION", 
 
 func TestAdyenBatches(t *testing.T) {
 	t.Parallel()
-	testdb.Every(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a, seen := newApp(t, src, webhook.Config{}), make(chan webhook.Event, 16)
 		url := a.serve(webhook.Adyen(adyenKey), func(ctx context.Context, tx *sql.Tx, ev webhook.Event) error {
 			seen <- ev

@@ -33,7 +33,7 @@ var allDone = reply{http.StatusOK, "<done/>"}
 
 func TestBatchThatFailsHalfWay(t *testing.T) {
 	t.Parallel()
-	testdb.Each(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a := newApp(t, src, webhook.Config{})
 		url := a.serve(commaSeparated(), func(ctx context.Context, tx *sql.Tx, ev webhook.Event) error {
 			err := pay(ctx, tx, ev)

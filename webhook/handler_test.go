@@ -60,7 +60,7 @@ func senders(t *testing.T) map[string]sender {
 
 func TestEachProviderOverHTTP(t *testing.T) {
 	t.Parallel()
-	testdb.Each(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a := newApp(t, src, webhook.Config{})
 		for name, s := range senders(t) {
 			t.Run(name, func(t *testing.T) {
@@ -117,7 +117,7 @@ func TestEachProviderOverHTTP(t *testing.T) {
 
 func TestNoEventID(t *testing.T) {
 	t.Parallel()
-	testdb.Each(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a := newApp(t, src, webhook.Config{})
 		url := a.serveStripe(pay)
 		for body, cause := range map[string]string{
@@ -189,7 +189,7 @@ func announce(t *testing.T, url string, length int, body string) int {
 
 func TestBodyLimits(t *testing.T) {
 	t.Parallel()
-	testdb.Each(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a := newApp(t, src, webhook.Config{MaxBodyBytes: 100})
 		handler := a.inbox.Replica().Handler(webhook.Stripe(secret), pay)
 		url := listen(t, handler)
@@ -222,7 +222,7 @@ func TestBodyLimits(t *testing.T) {
 
 func TestAdjustedProviders(t *testing.T) {
 	t.Parallel()
-	testdb.Each(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a := newApp(t, src, webhook.Config{})
 		second, byOrder := webhook.Stripe(secret), webhook.Stripe(secret)
 		second.Name = "stripe-ledger"

@@ -30,6 +30,15 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m, nil) }
 
+// onAny is for tests in which the database plays no part of its own. A full test runs them on each.
+func onAny(t *testing.T, fn func(*testing.T, testdb.Source)) {
+	if testenv.Full() {
+		testdb.Each(t, fn)
+	} else {
+		fn(t, testdb.SQLite(t))
+	}
+}
+
 // secret suits every provider: Standard decodes it to standardKey, and the others use it as it is.
 const (
 	secret      = "whsec_dGhlIGtleSBvZiB0aGVzZSB0ZXN0cw=="

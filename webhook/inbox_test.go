@@ -18,6 +18,7 @@ import (
 
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/webhook"
 )
 
@@ -66,15 +67,19 @@ func (a *app) awaitWaiter(src testdb.Source) {
 	})
 }
 
-func TestFiftyDeliveriesOverTwoServers(t *testing.T) {
+func TestManyDeliveriesOverTwoServers(t *testing.T) {
 	t.Parallel()
+	deliveries := 10
+	if testenv.Full() {
+		deliveries = 50
+	}
 	eachSetting(t, func(t *testing.T, src testdb.Source) {
 		apps := []*app{newApp(t, src, webhook.Config{}), newApp(t, src, webhook.Config{})}
-		for _, pool := range []int{8, 1} {
+		for _, pool := range []int{4, 1} {
 			id := fmt.Sprint("evt_pool_", pool)
 			var runs atomic.Int32
 			var arrived sync.WaitGroup
-			arrived.Add(50)
+			arrived.Add(deliveries)
 			var urls []string
 			for _, a := range apps {
 				a.db.SetMaxOpenConns(pool)
@@ -89,7 +94,7 @@ func TestFiftyDeliveriesOverTwoServers(t *testing.T) {
 				})))
 			}
 			var replies []<-chan reply
-			for i := range 50 {
+			for i := range deliveries {
 				replies = append(replies, stripeEvent(id).start(t, urls[i%2]))
 			}
 			for _, r := range replies {
@@ -261,7 +266,7 @@ func TestProcess(t *testing.T) {
 
 func TestWorkOutlastsTheProvider(t *testing.T) {
 	t.Parallel()
-	testdb.Every(t, func(t *testing.T, src testdb.Source) {
+	onAny(t, func(t *testing.T, src testdb.Source) {
 		a := newApp(t, src, webhook.Config{})
 		type requestKey struct{}
 		sending, hangUp := context.WithCancel(t.Context())

@@ -38,36 +38,29 @@ type PayPalConfig struct {
 // body, so whoever has seen a delivery can forge another while its time is within the
 // tolerance. Fetch the resource from PayPal before you move money.
 func PayPal(config PayPalConfig) Provider {
-	v := &paypalVerifier{
-		webhookID: strings.TrimSpace(config.WebhookID),
-		tolerance: cmp.Or(config.Tolerance, tolerance),
-		certs:     newPayPalCerts(cmp.Or(config.Client, http.DefaultClient)),
+	config.WebhookID, config.Tolerance = strings.TrimSpace(config.WebhookID), cmp.Or(config.Tolerance, tolerance)
+	badSetting := setting.Unit("PayPalConfig.Tolerance", config.Tolerance)
+	if config.Tolerance < 0 {
+		badSetting = fmt.Errorf("PayPalConfig.Tolerance is %v; it cannot be negative", config.Tolerance)
 	}
-	if v.badSetting = setting.Unit("PayPalConfig.Tolerance", v.tolerance); v.tolerance < 0 {
-		v.badSetting = fmt.Errorf("PayPalConfig.Tolerance is %v; it cannot be negative", v.tolerance)
-	}
+	certs := newPayPalCerts(cmp.Or(config.Client, http.DefaultClient))
 	return Provider{
 		Name:       "paypal",
-		Verify:     v.verify,
 		ID:         idFromJSON("id"),
 		Type:       textFromJSON("event_type"),
-		badSetting: v.badSetting,
+		badSetting: badSetting,
+		Verify: func(r *http.Request, body []byte) error {
+			if badSetting != nil {
+				return badSetting
+			}
+			return verifyPayPal(config, certs, r, body)
+		},
 	}
 }
 
-type paypalVerifier struct {
-	webhookID  string
-	tolerance  time.Duration
-	certs      *paypalCerts
-	badSetting error
-}
-
-func (v *paypalVerifier) verify(r *http.Request, body []byte) error {
-	switch {
-	case v.webhookID == "":
+func verifyPayPal(config PayPalConfig, certs *paypalCerts, r *http.Request, body []byte) error {
+	if config.WebhookID == "" {
 		return errors.New("PayPalConfig.WebhookID is empty")
-	case v.badSetting != nil:
-		return v.badSetting
 	}
 	id, idErr := header(r, "Paypal-Transmission-Id")
 	timestamp, timeErr := header(r, "Paypal-Transmission-Time")
@@ -89,15 +82,15 @@ func (v *paypalVerifier) verify(r *http.Request, body []byte) error {
 	if err != nil {
 		return errors.New("the Paypal-Transmission-Time header is not an RFC 3339 time")
 	}
-	if err := checkTime(signedAt, v.tolerance); err != nil {
+	if err := checkTime(signedAt, config.Tolerance); err != nil {
 		return err
 	}
 
-	key, err := v.certs.key(r.Context(), certURL)
+	key, err := certs.key(r.Context(), certURL)
 	if err != nil {
 		return err
 	}
-	digest := sha256.Sum256(fmt.Appendf(nil, "%s|%s|%s|%d", id, timestamp, v.webhookID, crc32.ChecksumIEEE(body)))
+	digest := sha256.Sum256(fmt.Appendf(nil, "%s|%s|%s|%d", id, timestamp, config.WebhookID, crc32.ChecksumIEEE(body)))
 	if rsa.VerifyPKCS1v15(key, crypto.SHA256, digest[:], signature) != nil {
 		return errors.New("the signature does not match; or PayPalConfig.WebhookID is another webhook's")
 	}

@@ -8,10 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"regexp"
-	"slices"
 	"sync"
 	"time"
 )
@@ -32,9 +30,8 @@ var paypalCertURL = regexp.MustCompile(`^https://api(-m)?(\.sandbox)?\.paypal\.c
 type paypalCerts struct {
 	client http.Client
 
-	mu       sync.Mutex
-	cached   map[string]*certFetch // successes only, so made-up URLs evict nothing
-	fetching map[string]*certFetch // shared by all who ask meanwhile
+	mu      sync.Mutex
+	fetches map[string]*certFetch // those that have succeeded, or are under way
 }
 
 // A certFetch is written by the delivery that began it, until done is closed.
@@ -46,11 +43,7 @@ type certFetch struct {
 }
 
 func newPayPalCerts(client *http.Client) *paypalCerts {
-	c := &paypalCerts{
-		client:   *client,
-		cached:   map[string]*certFetch{},
-		fetching: map[string]*certFetch{},
-	}
+	c := &paypalCerts{client: *client, fetches: map[string]*certFetch{}}
 	c.client.CheckRedirect = func(next *http.Request, via []*http.Request) error {
 		if len(via) > maxCertRedirects || !paypalCertURL.MatchString(next.URL.String()) {
 			return http.ErrUseLastResponse
@@ -80,45 +73,28 @@ func (c *paypalCerts) key(ctx context.Context, url string) (*rsa.PublicKey, erro
 }
 
 func (c *paypalCerts) get(ctx context.Context, url string) (*x509.Certificate, error) {
-	f, ours := c.join(url)
-	if ours {
-		defer c.finish(url, f)
-		f.cert, f.err = c.fetch(ctx, url)
-	} else {
-		<-f.done
-	}
-	return f.cert, f.err
-}
-
-// join returns a fetch of url that is fresh or under way, or else a new one for the caller to make.
-func (c *paypalCerts) join(url string) (f *certFetch, ours bool) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if f, ok := c.cached[url]; ok && time.Since(f.began) < certLifetime {
-		return f, false
+	if f := c.fetches[url]; f != nil && time.Since(f.began) < certLifetime {
+		c.mu.Unlock()
+		<-f.done
+		return f.cert, f.err
 	}
-	if f, ok := c.fetching[url]; ok {
-		return f, false
-	}
-	f = &certFetch{began: time.Now(), done: make(chan struct{}), err: errors.New("the HTTP client panicked")}
-	c.fetching[url] = f
-	return f, true
+	f := &certFetch{began: time.Now(), done: make(chan struct{}), err: errors.New("the HTTP client panicked")}
+	c.fetches[url] = f
+	c.mu.Unlock()
+	defer c.finish(url, f)
+	f.cert, f.err = c.fetch(ctx, url)
+	return f.cert, f.err
 }
 
 func (c *paypalCerts) finish(url string, f *certFetch) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	close(f.done)
-	delete(c.fetching, url)
-	if f.err != nil {
-		return
-	}
-	c.cached[url] = f
-	if len(c.cached) > maxCerts {
-		oldest := slices.MinFunc(slices.Collect(maps.Keys(c.cached)), func(a, b string) int {
-			return c.cached[a].began.Compare(c.cached[b].began)
-		})
-		delete(c.cached, oldest)
+	if f.err != nil { // so made-up URLs evict nothing
+		delete(c.fetches, url)
+	} else if len(c.fetches) > maxCerts { // PayPal has only a few, so start afresh
+		c.fetches = map[string]*certFetch{url: f}
 	}
 }
 

@@ -26,16 +26,12 @@ type Provider struct {
 	// It is called after Verify. An empty ID or an error is a 400, whose body has the error's text.
 	ID func(r *http.Request, body []byte) (string, error)
 
-	// Account is for IDs that are unique only within one of the provider's accounts, and returns which.
-	// It may be nil. An ID that was recorded without an account is a duplicate in all of them.
-	Account func(r *http.Request, body []byte) string
-
 	// Type returns [Event.Type]. It may be nil.
 	Type func(r *http.Request, body []byte) string
 
 	// Split is for deliveries that are not always one event: batches, and handshakes, which
-	// hold none. It is called after Verify, and returns each event's [Event.Payload]. ID, Account
-	// and Type then get that in place of the body. An error is a 400, whose body has the error's
+	// hold none. It is called after Verify, and returns each event's [Event.Payload]. ID and Type
+	// then get that in place of the body. An error is a 400, whose body has the error's
 	// text. If Split is nil, the whole body is one event.
 	Split func(r *http.Request, body []byte) ([][]byte, error)
 
@@ -44,6 +40,8 @@ type Provider struct {
 	// If Reply is nil, the 200 has no body.
 	Reply func(r *http.Request, body []byte) (contentType string, reply []byte)
 
+	// account returns which of the provider's accounts an ID is unique in. It is nil but for Adyen.
+	account func(r *http.Request, body []byte) string
 	// badSetting is for Handler to refuse, since a constructor returns no error.
 	badSetting error
 }
@@ -73,8 +71,8 @@ func (p Provider) events(r *http.Request, body []byte) ([]delivered, error) {
 			return nil, fmt.Errorf("no event ID: %w", err)
 		}
 		events[i].Event = Event{Provider: p.Name, ID: id, Payload: payload}
-		if p.Account != nil {
-			events[i].account = p.Account(r, payload)
+		if p.account != nil {
+			events[i].account = p.account(r, payload)
 		}
 		if p.Type != nil {
 			events[i].Type = p.Type(r, payload)

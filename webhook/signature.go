@@ -9,7 +9,6 @@ import (
 	"hash"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -108,16 +107,6 @@ func signaturesIn(items []string, label string, decode func(string) ([]byte, err
 		}
 	}
 	return signatures
-}
-
-// lastItem returns what follows label in the last item that begins with it, or "".
-func lastItem(items []string, label string) string {
-	for _, item := range slices.Backward(items) {
-		if text, ok := strings.CutPrefix(item, label); ok {
-			return text
-		}
-	}
-	return ""
 }
 
 // parsePublicURL is for the providers that sign the URL they call.

@@ -28,10 +28,7 @@ func Slack(signingSecrets ...string) Provider {
 			if err != nil {
 				return err
 			}
-			if err := keys.checkHeader(r, "X-Slack-Signature", "v0=", inHex, "v0:"+timestamp+":", body); err != nil {
-				return err
-			}
-			return checkUnixTime(timestamp)
+			return cmp.Or(keys.checkHeader(r, "X-Slack-Signature", "v0=", inHex, "v0:"+timestamp+":", body), checkUnixTime(timestamp))
 		},
 	}
 }

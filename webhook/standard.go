@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
@@ -24,22 +25,16 @@ func Standard(secrets ...string) Provider {
 		Type: textFromJSON("type"),
 		Verify: func(r *http.Request, body []byte) error {
 			prefix := standardPrefix(r)
-			id, err := header(r, prefix+"id")
-			if err != nil {
-				return err
-			}
-			timestamp, err := header(r, prefix+"timestamp")
-			if err != nil {
+			id, idErr := header(r, prefix+"id")
+			timestamp, timeErr := header(r, prefix+"timestamp")
+			if err := cmp.Or(idErr, timeErr); err != nil {
 				return err
 			}
 			signatures := signaturesIn(headerItems(r, prefix+"signature", " \t"), "v1,", base64.StdEncoding.DecodeString)
 			if len(signatures) == 0 {
 				return fmt.Errorf("the %ssignature header is missing, or is not v1,<base64>", prefix)
 			}
-			if err := keys.check(signatures, id+"."+timestamp+".", body); err != nil {
-				return err
-			}
-			return checkUnixTime(timestamp)
+			return cmp.Or(keys.check(signatures, id+"."+timestamp+".", body), checkUnixTime(timestamp))
 		},
 	}
 }

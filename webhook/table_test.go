@@ -236,7 +236,10 @@ func TestLargeTable(t *testing.T) {
 		rows = 1_000_000
 	}
 	testdb.Each(t, func(t *testing.T, src testdb.Source) {
-		a := newApp(t, src, webhook.Config{})
+		a, rows := newApp(t, src, webhook.Config{}), rows
+		if !full && !src.IsPostgres() { // only PostgreSQL's planner needs many rows
+			rows = 2*sqldb.PruneBatch + 2
+		}
 		a.fill(rows)
 		a.assertIndexesAreUsed(dialectOf(src))
 
@@ -279,12 +282,12 @@ func TestPruneCommitsEachBatch(t *testing.T) {
 			src.DSN += "&_pragma=foreign_keys(1)"
 		}
 		a := newApp(t, src, webhook.Config{})
-		a.fill(4 * sqldb.PruneBatch)
+		a.fill(2*sqldb.PruneBatch + 2)
 		a.exec("CREATE TABLE pins (provider TEXT, event_id TEXT, FOREIGN KEY (provider, event_id) REFERENCES processed_webhook_events)")
 		a.exec("INSERT INTO pins VALUES ('stripe', $1)", fmt.Sprint("old_", sqldb.PruneBatch+1))
 		deleted, err := a.inbox.Prune(t.Context())
 		require.Error(t, err)
 		assert.EqualValues(t, sqldb.PruneBatch, deleted)
-		assert.Equal(t, 3*sqldb.PruneBatch, a.count("processed_webhook_events"))
+		assert.Equal(t, sqldb.PruneBatch+2, a.count("processed_webhook_events"))
 	})
 }
