@@ -48,7 +48,7 @@ func booked(t *testing.T, db *sql.DB) (runs string) {
 func TestOnlyASuccessCommits(t *testing.T) {
 	t.Parallel()
 	db, cfg := ledger(t)
-	cfg.Methods = repeatPay
+	cfg.Methods, cfg.Once.LockTTL = repeatPay, 6*time.Second // which keeps both pushbacks to a second
 	b := newBank(t, cfg, func(ctx context.Context, run int32) error {
 		tx, err := book(ctx, run)
 		switch {
