@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -17,30 +18,20 @@ import (
 // Updates may come twice and in any order: a late one is ignored, and is no error. One that
 // contradicts a final state changes only [Action.Conflict], and is logged as an error.
 func (c *Client) Apply(ctx context.Context, id string, u Update) (Action, error) {
-	if err := c.checkWrite(ctx, useApplyTx); err != nil {
-		return Action{}, err
-	}
 	return c.apply(ctx, u, func(edit func(*record)) (record, error) { return c.change(ctx, id, edit) })
 }
 
 // ApplyTx is [Client.Apply] within tx, such as a webhook's. It needs no other connection.
 // If [Config.OnResolved] fails or panics, tx is left as it was before the call.
 func (c *Client) ApplyTx(ctx context.Context, tx *sql.Tx, id string, u Update) (Action, error) {
-	own, err := c.adopt(tx)
+	own, err := c.join(ctx, tx)
 	if err != nil {
 		return Action{}, err
 	}
-	return c.applyIn(ctx, own, id, u)
-}
-
-func (c *Client) applyIn(ctx context.Context, tx sqldb.Tx, id string, u Update) (Action, error) {
-	if err := c.journal.checkOpen(ctx, tx); err != nil {
-		return Action{}, err
-	}
 	return c.apply(ctx, u, func(edit func(*record)) (r record, err error) {
-		err = inSavepoint(ctx, tx, "idempotency_apply", func() (err error) {
-			if r, err = c.journal.read(ctx, tx, "lock", id); err == nil {
-				r, err = c.changeLocked(ctx, tx, r, edit)
+		err = inSavepoint(ctx, own, "idempotency_apply", func() (err error) {
+			if r, err = c.journal.read(ctx, own, "lock", id); err == nil {
+				r, err = c.changeLocked(ctx, own, r, edit)
 			}
 			return err
 		})
@@ -116,7 +107,7 @@ func (c *Client) logConflict(ctx context.Context, r record, effect decide.Effect
 
 // change is changeLocked in a transaction of its own. edit may run more than once.
 func (c *Client) change(ctx context.Context, id string, edit func(*record)) (r record, err error) {
-	if err := checkName(id); err != nil {
+	if err := cmp.Or(c.journal.checkWrite(ctx), checkName(id)); err != nil {
 		return record{}, err
 	}
 	err = sqldb.Retry(ctx, func() error {
@@ -134,7 +125,10 @@ func (c *Client) change(ctx context.Context, id string, edit func(*record)) (r r
 			return journalError(err)
 		}
 		defer sqldb.Close(ctx, tx)
-		if r, err = c.journal.open(ctx, id, readAt, locked, nil); err != nil {
+		if len(locked.Rows) == 0 {
+			return fmt.Errorf("%w: %q", ErrNotFound, id)
+		}
+		if r, err = c.journal.open(ctx, readAt, locked.Rows[0]); err != nil {
 			return err
 		}
 		if r, err = c.changeLocked(ctx, tx, r, edit); err != nil {

@@ -20,7 +20,7 @@ func update(state client.State, sequence int64, body string) client.Update {
 }
 
 func TestUpdatesOnlyMoveAnActionForward(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		c := f.client(t, client.Config{})
 		f.prepare(t, c, "http://127.0.0.1", "a")
 		for _, step := range []struct {
@@ -65,7 +65,7 @@ func TestUpdatesOnlyMoveAnActionForward(t *testing.T) {
 }
 
 func TestAnAcknowledgementContradictsOnlyOurOwnRejection(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, answer(400, ""))
 	c := f.client(t, client.Config{})
 	f.prepare(t, c, remote.URL, "ours", "theirs")
@@ -84,7 +84,7 @@ func TestAnAcknowledgementContradictsOnlyOurOwnRejection(t *testing.T) {
 }
 
 func TestAnUpdateMayOvertakeTheResponse(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{KeyLifetime: time.Hour})
 	overtaken := func(id string, state client.State, then http.HandlerFunc) (client.Action, error) {
 		remote := newRemote(t, func(w http.ResponseWriter, req *http.Request) {

@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -22,9 +21,6 @@ var resultPlaces = [3]place{"result", "conflict", "confirmation"}
 
 // results are in the order of resultPlaces.
 func (r *record) results() [3]*Result { return [3]*Result{&r.result, &r.conflict.Result, &r.confirmed} }
-
-// errCipher wraps every failure of Config.Cipher.
-var errCipher = errors.New("Config.Cipher")
 
 // A sealer encrypts and decrypts the parts of one action.
 type sealer struct {
@@ -45,9 +41,9 @@ func (s sealer) seal(ctx context.Context, p place, body []byte, texts ...string)
 	for _, text := range texts {
 		plaintext = append(binary.AppendUvarint(plaintext, uint64(len(text))), text...)
 	}
-	ciphertext, err := format.Cipher{AEAD: s.cipher}.Encrypt(ctx, append(plaintext, body...), s.associatedData(p))
+	ciphertext, err := format.Cipher{AEAD: s.cipher, Timeout: lockWait}.Encrypt(ctx, append(plaintext, body...), s.associatedData(p))
 	if err != nil {
-		return nil, fmt.Errorf("%w cannot encrypt the %s of action %q: %w", errCipher, p, s.id, redact(err))
+		return nil, fmt.Errorf("Config.Cipher cannot encrypt the %s of action %q: %w", p, s.id, redact(err))
 	}
 	return ciphertext, nil
 }
@@ -57,9 +53,9 @@ func (s sealer) open(ctx context.Context, p place, ciphertext []byte, texts ...*
 	if s.cipher == nil {
 		return nil, noCipherError(s.id)
 	}
-	rest, err := format.Cipher{AEAD: s.cipher}.Decrypt(ctx, ciphertext, s.associatedData(p))
+	rest, err := format.Cipher{AEAD: s.cipher, Timeout: lockWait}.Decrypt(ctx, ciphertext, s.associatedData(p))
 	if err != nil {
-		return nil, fmt.Errorf("%w cannot decrypt the %s of action %q: %w", errCipher, p, s.id, redact(err))
+		return nil, fmt.Errorf("Config.Cipher cannot decrypt the %s of action %q: %w", p, s.id, redact(err))
 	}
 	for _, text := range texts {
 		size, n := binary.Uvarint(rest)
@@ -93,69 +89,46 @@ func (s sealer) openRequest(ctx context.Context, stored storedRequest) (r stored
 	return r, err
 }
 
-// A sealedResult is a result as it was read, and its ciphertext. A save that leaves it alone needs no call to a KMS.
-type sealedResult struct {
-	plain      Result
-	ciphertext []byte
-}
-
-func (s sealer) sealResult(ctx context.Context, p place, r Result, was sealedResult) (_ Result, err error) {
-	switch {
-	case !r.hasContents():
-	case reflect.DeepEqual(r, was.plain):
-		r.Body = was.ciphertext
-	default:
-		r.Body, err = s.seal(ctx, p, r.Body, encodeHeader(r.Header))
-	}
-	r.Header = nil
-	return r, err
-}
-
-func (s sealer) openResult(ctx context.Context, p place, stored Result) (sealedResult, error) {
-	r := stored
-	if !stored.hasContents() {
-		return sealedResult{plain: r}, nil
-	}
-	var header string
-	var err error
-	if r.Body, err = s.open(ctx, p, stored.Body, &header); err == nil {
-		r.Header, err = decodeHeader(header)
-	}
-	return sealedResult{r, stored.Body}, err
-}
-
-// sealRecord returns r as it is to be stored. A plain action becomes an encrypted one with the
-// first header or body that is saved for it. Until then, a client without the cipher can finish it.
-func (s sealer) sealRecord(ctx context.Context, r, before record) (_ record, err error) {
+// sealResults stores r's results in its columns. A plain action becomes an encrypted one with the first
+// header or body that is saved for it. Until then, a client without the cipher can finish it.
+func (s sealer) sealResults(ctx context.Context, r *record, before record) (err error) {
+	var changed [3]bool
 	for i, result := range r.results() {
-		if s.cipher != nil && result.hasContents() && !reflect.DeepEqual(result, before.results()[i]) {
-			r.encrypted = true
-		}
-	}
-	if !r.encrypted {
-		return r, nil
+		changed[i] = !reflect.DeepEqual(result, before.results()[i])
+		r.encrypted = r.encrypted || s.cipher != nil && changed[i] && result.hasContents()
 	}
 	for i, result := range r.results() {
-		if *result, err = s.sealResult(ctx, resultPlaces[i], *result, r.sealed[i]); err != nil {
-			return record{}, err
+		if !changed[i] && r.encrypted == before.encrypted { // which saves a call to a KMS
+			continue
 		}
+		stored := storedResult{encodeHeader(result.Header), result.Body}
+		if r.encrypted && result.hasContents() {
+			if stored.body, err = s.seal(ctx, resultPlaces[i], stored.body, stored.header); err != nil {
+				return err
+			}
+			stored.header = ""
+		}
+		r.stored[i] = stored
 	}
-	return r, nil
+	return nil
 }
 
-// openRecord refuses an encrypted action if there is no cipher, even with nothing to decrypt: its next result would be saved in the clear.
-func (s sealer) openRecord(ctx context.Context, r record) (_ record, err error) {
-	switch {
-	case !r.encrypted:
-		return r, nil
-	case s.cipher == nil:
-		return record{}, noCipherError(s.id)
+// openResults refuses an encrypted action if there is no cipher, even with nothing to decrypt: its next result would be saved in the clear.
+func (s sealer) openResults(ctx context.Context, r *record) (err error) {
+	if r.encrypted && s.cipher == nil {
+		return noCipherError(s.id)
 	}
 	for i, result := range r.results() {
-		if r.sealed[i], err = s.openResult(ctx, resultPlaces[i], *result); err != nil {
-			return record{}, err
+		plain := r.stored[i]
+		if r.encrypted && (len(plain.body) > 0 || plain.header != "") {
+			if plain.body, err = s.open(ctx, resultPlaces[i], plain.body, &plain.header); err != nil {
+				return err
+			}
 		}
-		*result = r.sealed[i].plain
+		result.Body = plain.body
+		if result.Header, err = decodeHeader(plain.header); err != nil {
+			return err
+		}
 	}
-	return r, nil
+	return nil
 }

@@ -133,7 +133,7 @@ func TestAnEncryptedJournalHoldsNothingPersonal(t *testing.T) {
 }
 
 func TestAPlainActionOpensAndItsNextResultIsEncrypted(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		remote := newRemote(t, answer(202, "old"), answer(201, "personal-result"))
 		plain, encrypting := f.client(t, client.Config{}), f.client(t, client.Config{Cipher: ring(t, "a")})
 		_, err := plain.Do(t.Context(), "acknowledged", post(remote.URL, "buy"))
@@ -151,7 +151,7 @@ func TestAPlainActionOpensAndItsNextResultIsEncrypted(t *testing.T) {
 }
 
 func TestWhatCannotBeOpenedIsNeitherSentNorChanged(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	f.prepare(t, f.client(t, client.Config{Cipher: ring(t, "a")}), remote.URL, "a")
 	down := &flakyCipher{Cipher: ring(t, "a")}
@@ -174,7 +174,7 @@ func TestWhatCannotBeOpenedIsNeitherSentNorChanged(t *testing.T) {
 }
 
 func TestRunReportsWhatItCannotOpenOnceAndGoesOn(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	sent := make(chan struct{})
 	remote := newRemote(t, func(http.ResponseWriter, *http.Request) { sent <- struct{}{} })
 	f.prepare(t, f.client(t, client.Config{Cipher: ring(t, "a")}), remote.URL, "encrypted")
@@ -196,7 +196,7 @@ func TestACiphertextOpensOnlyInItsOwnPlace(t *testing.T) {
 		"an earlier use of its ID": `idempotency_key = 'new'`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := onSQLite(t)
+			f := onOne(t)
 			c := f.client(t, client.Config{Cipher: ring(t, "a")})
 			f.prepare(t, c, "http://127.0.0.1", "a", "b")
 			for _, id := range []string{"a", "b"} {
@@ -216,7 +216,7 @@ func TestACiphertextOpensOnlyInItsOwnPlace(t *testing.T) {
 }
 
 func TestAFailingCipherStoresNoPlaintext(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	cipher := &flakyCipher{Cipher: ring(t, "a")}
 	c := f.client(t, client.Config{Cipher: cipher})
 	remote := newRemote(t, func(w http.ResponseWriter, req *http.Request) {
@@ -264,7 +264,7 @@ func TestAVersion2JournalIsResumed(t *testing.T) {
 }
 
 func TestAKMSProtectsBodiesOfAnySize(t *testing.T) {
-	f, large := onSQLite(t), strings.Repeat("personal", 1000)
+	f, large := onOne(t), strings.Repeat("personal", 1000)
 	remote := newRemote(t, answer(201, large))
 	c := f.client(t, client.Config{Cipher: &flakyCipher{Cipher: ring(t, "a")}})
 	_, err := c.Do(t.Context(), "a", post(remote.URL, large))

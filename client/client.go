@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"github.com/idempotency/idempotency/client/internal/bridge"
 	"github.com/idempotency/idempotency/client/internal/decide"
 	"github.com/idempotency/idempotency/internal/sqldb"
 )
@@ -18,7 +20,7 @@ type Client struct {
 	config  Config
 	rules   decide.Rules
 	journal journal
-	clocks  remoteClocks
+	clocks  *remoteClocks
 
 	// These two differ with the driver.
 	onResolved func(context.Context, sqldb.Tx, Action) error // or nil
@@ -32,23 +34,27 @@ func New(ctx context.Context, db *sql.DB, config Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
-	c, err := open(ctx, driver, config)
-	if err != nil {
-		return nil, err
-	}
-	if c.adopt = sqldb.Adopt; config.OnResolved != nil {
-		c.onResolved = func(ctx context.Context, tx sqldb.Tx, a Action) error {
+	var onResolved func(context.Context, sqldb.Tx, Action) error
+	if config.OnResolved != nil {
+		onResolved = func(ctx context.Context, tx sqldb.Tx, a Action) error {
 			return config.OnResolved(ctx, tx.Handle().(*sql.Tx), a)
 		}
 	}
-	return c, nil
+	c, err := open(ctx, driver, config, onResolved)
+	if err != nil {
+		return nil, err
+	}
+	return adopting(c, sqldb.Adopt), nil
 }
 
-func open(ctx context.Context, driver sqldb.Driver, config Config) (*Client, error) {
+func init() { bridge.Open, bridge.Adopting = open, adopting }
+
+// open returns a Client that takes no *sql.Tx.
+func open(ctx context.Context, driver sqldb.Driver, config Config, onResolved func(context.Context, sqldb.Tx, Action) error) (*Client, error) {
 	if err := config.resolve(); err != nil {
 		return nil, fmt.Errorf("client: %w", err)
 	}
-	schema := sqldb.Schema{Name: "client", Migrations: migrations, Statements: statements}
+	schema := sqldb.Schema{Name: "client", Migrations: files, Statements: files}
 	db, err := sqldb.Open(ctx, driver, schema, sqldb.Options{SkipMigrations: config.SkipMigrations})
 	if err != nil {
 		return nil, fmt.Errorf("client: %w", err)
@@ -56,7 +62,17 @@ func open(ctx context.Context, driver sqldb.Driver, config Config) (*Client, err
 	if room := int64(db.MaxValue()); room < maxStoredBytes { // one statement carries a request, or three results, and their headers
 		config.MaxRequestBytes, config.MaxResponseBytes = min(config.MaxRequestBytes, room/4*3), min(config.MaxResponseBytes, room/4)
 	}
-	return &Client{config: config, rules: config.rules(), journal: journal{db, config.Account, config.Cipher}}, nil
+	refuse := func(*sql.Tx) (sqldb.Tx, error) {
+		return nil, errors.New("client: this Client is pgxclient's, and needs a pgx.Tx")
+	}
+	return &Client{config, config.rules(), journal{db, config.Account, config.Cipher}, new(remoteClocks), onResolved, refuse}, nil
+}
+
+// adopting returns a copy of c that finds the user's transaction with adopt.
+func adopting(c *Client, adopt func(*sql.Tx) (sqldb.Tx, error)) *Client {
+	bound := *c
+	bound.adopt = adopt
+	return &bound
 }
 
 // Account returns [Config.Account].
@@ -74,21 +90,10 @@ func (c *Client) Account() string { return c.config.Account }
 // Inside a transaction use [Client.Prepare]. Do returns an error where it could only wait for that transaction.
 func (c *Client) Do(ctx context.Context, id string, req *http.Request) (Action, error) {
 	request, err := c.capture(id, req)
-	if err == nil {
-		err = c.checkWrite(ctx, usePrepare)
-	}
-	if err != nil {
+	if err = cmp.Or(err, c.journal.checkWrite(ctx)); err != nil {
 		return Action{}, err
 	}
-	limit := lockWait
-	if prepared.has(id) {
-		limit = preparedLockWait
-	}
-	var r record
-	err = waitAtMost(ctx, limit, func(ctx context.Context) (err error) {
-		r, err = c.create(ctx, c.journal.db, id, request)
-		return err
-	})
+	r, err := c.create(ctx, connection{c.journal.db, lockWaitOf(id)}, id, request)
 	switch {
 	case errors.Is(err, ErrMismatch):
 		return r.action(), err
@@ -102,39 +107,36 @@ func (c *Client) Do(ctx context.Context, id string, req *http.Request) (Action, 
 // writes or not at all. After the commit [Client.Send] sends it, or [Client.Run] does within about
 // a second. The same id again returns the action as it stands, or [ErrMismatch].
 func (c *Client) Prepare(ctx context.Context, tx *sql.Tx, id string, req *http.Request) (Action, error) {
-	own, err := c.adopt(tx)
+	request, err := c.capture(id, req)
 	if err != nil {
 		return Action{}, err
 	}
-	return c.prepare(ctx, own, id, req)
+	own, err := c.join(ctx, tx)
+	if err != nil {
+		return Action{}, err
+	}
+	preparedSlot(id).Store(id)
+	return actionOf(c.create(ctx, own, id, request))
 }
 
-func (c *Client) prepare(ctx context.Context, tx sqldb.Tx, id string, req *http.Request) (Action, error) {
-	request, err := c.capture(id, req)
-	if err == nil {
-		err = c.journal.checkOpen(ctx, tx)
+// join returns the user's transaction, to write in. It refuses one that the database has ended by itself.
+func (c *Client) join(ctx context.Context, tx *sql.Tx) (sqldb.Tx, error) {
+	own, err := c.adopt(tx)
+	if db := c.journal.db; err == nil && db.Has("in_transaction") {
+		if _, err := own.Run(ctx, db.Script("in_transaction", nil)); err != nil {
+			return nil, fmt.Errorf("client: the transaction has ended, as it does after a deadlock: %w", err)
+		}
 	}
-	if err != nil {
-		return Action{}, err
-	}
-	prepared.add(id)
-	return actionOf(c.create(ctx, tx, id, request))
+	return own, err
 }
 
 // Send sends a prepared action now, or resumes it. It returns what [Client.Do] does, or
 // [ErrNotFound], also for an action whose transaction has not committed.
 func (c *Client) Send(ctx context.Context, id string) (Action, error) {
-	if err := c.checkRead(ctx, usePrepare); err != nil {
-		return Action{}, fmt.Errorf("%w: %w", ErrUnknown, err)
-	}
-	r, err := c.read(ctx, c.journal.byID, id)
-	// Reading out a known outcome needs no write.
-	if errors.Is(err, ErrNotFound) || err == nil && (r.State.Before(decide.Acknowledged) || r.Ending != "" || r.Waiting()) {
-		err = errors.Join(err, c.checkWrite(ctx, usePrepare))
-	}
+	r, err := c.journal.byID(ctx, c.journal.alone(), id)
 	switch {
-	case errors.Is(err, ErrNotFound):
-		return Action{}, err
+	case errors.Is(err, ErrNotFound): // perhaps because the caller's own transaction has it
+		return Action{}, errors.Join(err, c.journal.checkWrite(ctx))
 	case err != nil:
 		return Action{}, fmt.Errorf("%w: %w", ErrUnknown, err)
 	}
@@ -166,7 +168,7 @@ func (c *Client) GetByKeyTx(ctx context.Context, tx *sql.Tx, key string) (Action
 // It keeps those in conflict, and deletes verdicts after [Config.VerdictRetention]. It works in small
 // batches, and any number of processes may call it. Nothing but disk space depends on it.
 func (c *Client) Prune(ctx context.Context) (int64, error) {
-	if err := c.checkWrite(ctx, useLater); err != nil {
+	if err := c.journal.checkWrite(ctx); err != nil {
 		return 0, err
 	}
 	n, err := c.journal.prune(ctx, "prune", c.config.Retention)
@@ -201,14 +203,6 @@ func (c *Client) create(ctx context.Context, q sqldb.Runner, id string, req requ
 // A finder reads an action by its ID or its key.
 type finder func(context.Context, sqldb.Runner, string) (record, error)
 
-func (c *Client) read(ctx context.Context, find finder, name string) (r record, err error) {
-	err = waitAtMost(ctx, lockWait, func(ctx context.Context) (err error) {
-		r, err = find(ctx, c.journal.db, name)
-		return err
-	})
-	return r, err
-}
-
 // get reads through the transaction of a callback that ctx is within, which may have the pool's only
 // connection. Sending never does, as it must see only what has committed.
 func (c *Client) get(ctx context.Context, find finder, name string) (Action, error) {
@@ -217,10 +211,7 @@ func (c *Client) get(ctx context.Context, find finder, name string) (Action, err
 			return r.action(), err
 		}
 	}
-	if err := c.checkRead(ctx, useGetTx); err != nil {
-		return Action{}, err
-	}
-	return actionOf(c.read(ctx, find, name))
+	return actionOf(find(ctx, c.journal.alone(), name))
 }
 
 func (c *Client) getTx(ctx context.Context, tx *sql.Tx, find finder, name string) (Action, error) {

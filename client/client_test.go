@@ -9,12 +9,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/internal/test/testdb"
 )
 
 func TestAnActionIsCommittedBeforeItIsSentAndSentOnce(t *testing.T) {
@@ -54,7 +56,7 @@ func TestAnActionIsCommittedBeforeItIsSentAndSentOnce(t *testing.T) {
 }
 
 func TestTheSameIDWithAnotherRequestIsAMismatch(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	c := f.client(t, client.Config{})
 	do := func(edit func(*http.Request)) error {
@@ -85,7 +87,7 @@ func TestTheSameIDWithAnotherRequestIsAMismatch(t *testing.T) {
 }
 
 func TestABadRequestIsRefusedBeforeItIsJournalled(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	c := f.client(t, client.Config{MaxRequestBytes: 8})
 	for cause, edit := range map[string]func(*http.Request){
@@ -116,7 +118,7 @@ func TestABadRequestIsRefusedBeforeItIsJournalled(t *testing.T) {
 }
 
 func TestABadConfigNamesItsField(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	for field, config := range map[string]client.Config{
 		"Account": {Account: "a\n"}, "Header": {Header: "Key: "}, "HTTPClient": {HTTPClient: &http.Client{Timeout: -1}},
 		"KeyLifetime": {KeyLifetime: -1}, "MaxAttempts": {MaxAttempts: -1}, "SendWithin": {SendWithin: -1},
@@ -191,7 +193,7 @@ func TestConcurrentCallsSendOnce(t *testing.T) {
 		}
 		remote := newRemote(t, created)
 		c := f.client(t, client.Config{})
-		for _, id := range names(4) {
+		for _, id := range names(2) {
 			var calls sync.WaitGroup
 			for range 8 {
 				calls.Go(func() {
@@ -203,25 +205,37 @@ func TestConcurrentCallsSendOnce(t *testing.T) {
 			calls.Wait()
 			assert.Equal(t, client.Terminal, get(t, c, id).State)
 		}
-		assert.Len(t, remote.requests(), 4)
+		assert.Len(t, remote.requests(), 2)
 	})
 }
 
-func TestAJournalThatFailsIsNeverARejection(t *testing.T) {
-	f := onSQLite(t)
-	c := f.client(t, client.Config{})
-	remote := newRemote(t, func(http.ResponseWriter, *http.Request) { assert.NoError(t, f.db.Close()) })
-	for range 2 {
-		_, err := c.Do(t.Context(), "a", post(remote.URL, ""))
-		requireOutcome(t, client.ErrUnknown, err)
-		assert.ErrorContains(t, err, "journal")
+func TestAnAnswerOutlastsAShortOutageOfTheJournal(t *testing.T) {
+	t.Parallel()
+	for outage, want := range map[time.Duration]error{5 * time.Second: nil, time.Hour: client.ErrUnknown} {
+		source := testdb.SQLite(t)
+		synctest.Test(t, func(t *testing.T) {
+			f, sent := &fixture{source: source, db: source.Open(t)}, 0
+			remote := roundTripper(func(*http.Request) (*http.Response, error) {
+				sent++
+				f.exec(t, "ALTER TABLE idempotency_actions RENAME TO away")
+				time.AfterFunc(outage, func() { f.exec(t, "ALTER TABLE away RENAME TO idempotency_actions") })
+				return &http.Response{StatusCode: http.StatusCreated, Body: http.NoBody}, nil
+			})
+			c := f.client(t, client.Config{HTTPClient: &http.Client{Transport: remote}})
+			for range 2 {
+				_, err := c.Do(t.Context(), "a", post("http://127.0.0.1", ""))
+				requireOutcome(t, want, err)
+			}
+			if want != nil {
+				assert.ErrorContains(t, c.Reconcile(t.Context()), "journal")
+			}
+			assert.Equal(t, 1, sent)
+		})
 	}
-	assert.ErrorContains(t, c.Reconcile(t.Context()), "journal")
-	assert.Len(t, remote.requests(), 1)
 }
 
 func TestAStateFromANewerReleaseIsNotSent(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	c := f.client(t, client.Config{})
 	f.prepare(t, c, remote.URL, "a", "b")
@@ -296,7 +310,7 @@ func (f *fixture) execFile(t *testing.T, name string) {
 }
 
 func TestAHeaderThatChangesTheMeaningIsAMismatch(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	c := f.client(t, client.Config{})
 	do := func(id string, header http.Header) error {

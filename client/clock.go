@@ -10,14 +10,13 @@ import (
 // remoteClocks knows how far each remote's clock is from ours. It serves signatures and
 // a dated Retry-After, and nothing that safety depends on: that runs on the database's clock.
 type remoteClocks struct {
-	mu    sync.Mutex
-	skews map[string]time.Duration // by host
+	skews sync.Map // host to time.Duration
 }
 
 func (c *remoteClocks) now(host string) time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return time.Now().Add(c.skews[host])
+	found, _ := c.skews.Load(host)
+	skew, _ := found.(time.Duration)
+	return time.Now().Add(skew)
 }
 
 // observe learns from the header of a response that has just arrived.
@@ -27,17 +26,11 @@ func (c *remoteClocks) observe(host string, header http.Header) {
 		return
 	}
 	// Date is cut to the second, so a smaller difference is more likely its error than ours.
-	skew := time.Until(date.Add(time.Second / 2))
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if skew.Abs() <= time.Second {
-		delete(c.skews, host)
-		return
+	if skew := time.Until(date.Add(time.Second / 2)); skew.Abs() > time.Second {
+		c.skews.Store(host, skew)
+	} else {
+		c.skews.Delete(host)
 	}
-	if c.skews == nil {
-		c.skews = map[string]time.Duration{}
-	}
-	c.skews[host] = skew
 }
 
 // longestRetryAfter keeps one absurd header from shelving an action for good.

@@ -82,8 +82,9 @@ type Config struct {
 	// UnknownAfter is how long an action is unknown before the alert. The default is 5 minutes.
 	UnknownAfter time.Duration
 
-	// OnUnknown is the alert, which is also logged as an error. It is called once for an action,
-	// and again only if the process dies during the call or the call outlasts its context.
+	// OnUnknown is the alert, which is also logged as an error. It also comes for an action that is still
+	// only acknowledged after three weeks. It is called once for an action, and again only if the process dies
+	// during the call or the call outlasts its context.
 	OnUnknown func(context.Context, Action)
 
 	// Concurrency is how many actions a Reconcile or a Run works on at once. The default is 8.

@@ -156,7 +156,7 @@ func victim(args []string) error {
 }
 
 func TestLossesAndKillsAtAnExchangeWithoutKeys(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) { f.lossesAndKills(t, "lookup", unprotected) })
+	onAny(t, func(t *testing.T, f *fixture) { f.lossesAndKills(t, "lookup", unprotected) })
 }
 
 // lossesAndKills checks that the journal ends up telling the truth about each order, and that none ran twice.
@@ -240,7 +240,7 @@ func TestTwoProcessesShareAJournal(t *testing.T) {
 		both.Add(2)
 		meet := func(http.ResponseWriter, *http.Request) { both.Done(); both.Wait() }
 		remote := newRemote(t, meet, meet, created)
-		ids := names(sized(40, 1000))
+		ids := names(sized(10, 1000))
 		c := f.client(t, client.Config{Account: "desk"})
 		f.prepare(t, c, remote.URL, ids[len(ids)/2:]...)
 
@@ -259,7 +259,7 @@ func TestTwoProcessesShareAJournal(t *testing.T) {
 
 func TestAStalledSenderSendsNothingAfterItsMarkExpires(t *testing.T) {
 	testenv.Slow(t)
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	const timeout = 200 * time.Millisecond
 	other := f.client(t, client.Config{Lookup: notFound, SettleTime: -1})

@@ -4,37 +4,42 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
+	"hash/crc32"
 	"sync/atomic"
 	"time"
 
+	"github.com/idempotency/idempotency/internal/sqldb"
 	"github.com/idempotency/idempotency/internal/txn"
 )
 
-// What to call inside a transaction instead.
-const (
-	usePrepare = "use Prepare, and leave the sending to Run or to a Send after the commit"
-	useApplyTx = "use ApplyTx"
-	useGetTx   = "use GetTx or GetByKeyTx"
-	useLater   = "call it outside the transaction"
-)
+var errDeadlock = errors.New("this call would deadlock, because the caller's open transaction has the pool's only connection " +
+	"or is SQLite's only writer; in a transaction use Prepare, ApplyTx, GetTx or GetByKeyTx, and make other calls outside it")
 
-// checkRead refuses a read on a connection of the client's own, if a transaction that ctx is within has the only one.
-func (c *Client) checkRead(ctx context.Context, advice string) error {
-	return checkPlace(ctx, c.journal.db.Place().ForReading(), advice)
-}
-
-// checkWrite also refuses if that transaction is SQLite's only writer.
-func (c *Client) checkWrite(ctx context.Context, advice string) error {
-	return checkPlace(ctx, c.journal.db.Place(), advice)
-}
-
-func checkPlace(ctx context.Context, place txn.Place, advice string) error {
-	if txn.Blocks(ctx, place) {
-		return fmt.Errorf("client: this call would deadlock, because the caller's open transaction has "+
-			"the pool's only connection or is SQLite's only writer; %s", advice)
+// checkWrite refuses a write on a connection of the client's own, if it could only wait for a transaction that ctx is within.
+func (j journal) checkWrite(ctx context.Context) error {
+	if txn.Blocks(ctx, j.db.Place()) {
+		return fmt.Errorf("client: %w", errDeadlock)
 	}
 	return nil
+}
+
+// A connection runs scripts outside any transaction of the caller's, and does not wait for one for ever.
+type connection struct {
+	db    *sqldb.DB
+	limit time.Duration
+}
+
+func (j journal) alone() connection { return connection{j.db, lockWait} }
+
+func (c connection) Run(ctx context.Context, script sqldb.Script) (result sqldb.Result, err error) {
+	if txn.Blocks(ctx, c.db.Place().ForReading()) {
+		return result, errDeadlock
+	}
+	err = waitAtMost(ctx, c.limit, func(ctx context.Context) (err error) {
+		result, err = c.db.Run(ctx, script)
+		return err
+	})
+	return result, err
 }
 
 // A transaction that the user has begun is in no context, and a row's lock is known only to the
@@ -52,26 +57,22 @@ func waitAtMost(ctx context.Context, limit time.Duration, fn func(context.Contex
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := fn(ctx)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) && !errors.Is(err, errCipher) {
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("%w: %w", errHeld, err)
 	}
 	return err
 }
 
-// recentIDs holds hashes of the latest IDs. It forgets one when another takes its slot.
-type recentIDs struct {
-	seed  maphash.Seed
-	slots [1024]atomic.Uint64
+// prepared holds the latest IDs that this process has prepared. It forgets one when another takes its slot.
+var prepared [1024]atomic.Value
+
+func preparedSlot(id string) *atomic.Value {
+	return &prepared[crc32.ChecksumIEEE([]byte(id))%uint32(len(prepared))]
 }
 
-var prepared = recentIDs{seed: maphash.MakeSeed()}
-
-func (r *recentIDs) add(id string) {
-	hash := maphash.String(r.seed, id)
-	r.slots[hash%uint64(len(r.slots))].Store(hash)
-}
-
-func (r *recentIDs) has(id string) bool {
-	hash := maphash.String(r.seed, id)
-	return r.slots[hash%uint64(len(r.slots))].Load() == hash
+func lockWaitOf(id string) time.Duration {
+	if preparedSlot(id).Load() == id {
+		return preparedLockWait
+	}
+	return lockWait
 }

@@ -47,9 +47,9 @@ func TestACallInsideATransactionIsRefusedOnlyIfItWouldDeadlock(t *testing.T) {
 		"SQLite, a pool of one":     {testdb.SQLite, 1, same, false, false},
 		"SQLite, a second pool":     {testdb.SQLite, 1, secondPool, true, false},
 		"SQLite, another file":      {testdb.SQLite, 1, otherFile, true, true},
-		"PostgreSQL":                {testdb.Postgres, 2, same, true, true},
-		"PostgreSQL, a pool of one": {testdb.Postgres, 1, same, false, false},
-		"PostgreSQL, a second pool": {testdb.Postgres, 1, secondPool, true, true},
+		"PostgreSQL":                {testdb.PostgresSchema, 2, same, true, true},
+		"PostgreSQL, a pool of one": {testdb.PostgresSchema, 1, same, false, false},
+		"PostgreSQL, a second pool": {testdb.PostgresSchema, 1, secondPool, true, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

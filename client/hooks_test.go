@@ -17,7 +17,7 @@ import (
 )
 
 func TestAHooksErrorIsNotTakenForTheActionsOutcome(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, hangUp)
 	cause := &fs.PathError{Err: errLedger}
 	others := errors.Join(client.ErrRejected, client.ErrMismatch, client.ErrNotFound, cause)
@@ -43,7 +43,7 @@ func TestAHooksErrorIsNotTakenForTheActionsOutcome(t *testing.T) {
 }
 
 func TestAPanicInReconcileIsAnErrorAndLosesNothing(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	f.db.SetMaxOpenConns(1)
 	const oops = "oops at https://127.0.0.1/?s=" + secret
 	for name, c := range map[string]struct {

@@ -5,7 +5,6 @@ import (
 	"embed"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -15,12 +14,8 @@ import (
 	"github.com/idempotency/idempotency/keyring"
 )
 
-var (
-	//go:embed migrations
-	migrations embed.FS
-	//go:embed statements
-	statements embed.FS
-)
+//go:embed migrations statements
+var files embed.FS
 
 // A journal is one account's rows. It runs the statements, and holds none of the rules.
 type journal struct {
@@ -42,8 +37,12 @@ func checkName(name string) error {
 	return nil
 }
 
-// only returns the row that a statement about one action has found.
-func only(name string, result sqldb.Result, err error) (sqldb.Row, error) {
+// row returns what a script finds by an action's ID or key.
+func (j journal) row(ctx context.Context, q sqldb.Runner, script, name string) (sqldb.Row, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	result, err := q.Run(ctx, j.script(script, sqldb.Args{"id": name, "key": name}))
 	switch {
 	case err != nil:
 		return nil, journalError(err)
@@ -53,27 +52,26 @@ func only(name string, result sqldb.Result, err error) (sqldb.Row, error) {
 	return result.Rows[0], nil
 }
 
-// open scans and decrypts the record that a statement, sent at readAt, has found.
-func (j journal) open(ctx context.Context, id string, readAt time.Time, result sqldb.Result, err error) (record, error) {
-	row, err := only(id, result, err)
-	if err != nil {
-		return record{}, err
-	}
+// open scans and decrypts a row whose statement was sent at readAt.
+func (j journal) open(ctx context.Context, readAt time.Time, row sqldb.Row) (record, error) {
 	r, err := scanRecord(readAt, row)
 	if err == nil {
-		r, err = j.sealer(r.id, r.key).openRecord(ctx, r)
+		err = j.sealer(r.id, r.key).openResults(ctx, &r)
 	}
-	return r, journalError(err)
+	if err != nil {
+		return record{}, journalError(err)
+	}
+	return r, nil
 }
 
 // read returns the record that the named script finds.
 func (j journal) read(ctx context.Context, q sqldb.Runner, script, id string) (record, error) {
-	if err := checkName(id); err != nil {
+	readAt := time.Now()
+	row, err := j.row(ctx, q, script, id)
+	if err != nil {
 		return record{}, err
 	}
-	readAt := time.Now()
-	result, err := q.Run(ctx, j.script(script, sqldb.Args{"id": id}))
-	return j.open(ctx, id, readAt, result, err)
+	return j.open(ctx, readAt, row)
 }
 
 func (j journal) byID(ctx context.Context, q sqldb.Runner, id string) (record, error) {
@@ -88,18 +86,13 @@ func (j journal) byKey(ctx context.Context, q sqldb.Runner, key string) (record,
 	return j.byID(ctx, q, id)
 }
 
-func (j journal) idOfKey(ctx context.Context, q sqldb.Runner, key string) (id string, err error) {
+func (j journal) idOfKey(ctx context.Context, q sqldb.Runner, key string) (id string, _ error) {
 	key = strings.ToLower(strings.Trim(key, "\" \t\r\n")) // what a remote or an operator may have done to a UUID
-	if err := checkName(key); err != nil {
-		return "", err
+	row, err := j.row(ctx, q, "id_of_key", key)
+	if err == nil {
+		err = journalError(row.Scan(&id))
 	}
-	result, err := q.Run(ctx, j.script("id_of_key", sqldb.Args{"key": key}))
-	row, err := only(key, result, err)
-	if err != nil {
-		return "", err
-	}
-	err = row.Scan(&id)
-	return id, journalError(err)
+	return id, err
 }
 
 // insert adds a prepared action unless the ID is taken, and returns the ID's record.
@@ -119,8 +112,10 @@ func (j journal) insert(ctx context.Context, q sqldb.Runner, id, key string, req
 	// Two statements run in a transaction, so an insert that the caller has stopped waiting for cannot commit later.
 	result, err := q.Run(ctx, slices.Concat(j.script("insert", args), j.script("get", args)))
 	switch {
-	case err != nil || len(result.Rows) > 0:
-		return j.open(ctx, id, readAt, result, err)
+	case err != nil:
+		return record{}, journalError(err)
+	case len(result.Rows) > 0:
+		return j.open(ctx, readAt, result.Rows[0])
 	case j.db.Has("existing"):
 		return j.read(ctx, q, "existing", id)
 	default:
@@ -128,20 +123,9 @@ func (j journal) insert(ctx context.Context, q sqldb.Runner, id, key string, req
 	}
 }
 
-// checkOpen refuses a user's transaction that the database has ended by itself.
-func (j journal) checkOpen(ctx context.Context, tx sqldb.Tx) error {
-	if j.db.Has("in_transaction") {
-		if _, err := tx.Run(ctx, j.db.Script("in_transaction", nil)); err != nil {
-			return fmt.Errorf("client: the transaction has ended, as it does after a deadlock: %w", err)
-		}
-	}
-	return nil
-}
-
 // save writes a record that tx has locked, and read as before.
 func (j journal) save(ctx context.Context, tx sqldb.Tx, r, before record) error {
-	r, err := j.sealer(r.id, r.key).sealRecord(ctx, r, before)
-	if err != nil {
+	if err := j.sealer(r.id, r.key).sealResults(ctx, &r, before); err != nil {
 		return journalError(err)
 	}
 	args, err := r.args()
@@ -152,8 +136,7 @@ func (j journal) save(ctx context.Context, tx sqldb.Tx, r, before record) error 
 }
 
 func (j journal) request(ctx context.Context, q sqldb.Runner, of record) (request, error) {
-	result, err := q.Run(ctx, j.script("request", sqldb.Args{"id": of.id}))
-	row, err := only(of.id, result, err)
+	row, err := j.row(ctx, q, "request", of.id)
 	if err != nil {
 		return request{}, err
 	}
@@ -183,54 +166,51 @@ type position struct {
 	id     string
 }
 
-func positionOf(row sqldb.Row) (p position, err error) {
-	err = row[:2].Scan(&p.millis, &p.id)
-	return p, err
-}
-
 const pageSize = 256
 
-// rows yields a list from after a position. It reads a page at a time, and holds no connection in between.
+// A visitor is given a list's rows until it wants no more, or fails.
+type visitor func(sqldb.Row) (more bool, _ error)
+
+// each visits a list from after a position. It reads a page at a time, and holds no connection in between.
 // actionID is for the list of one action's verdicts.
-func (j journal) rows(ctx context.Context, list string, after position, actionID string) iter.Seq2[sqldb.Row, error] {
-	return func(yield func(sqldb.Row, error) bool) {
-		for after := after; ; {
-			page, err := j.db.Run(ctx, j.script(list, sqldb.Args{"after": after.millis, "after_id": after.id, "size": pageSize, "action_id": actionID}))
-			if err == nil && len(page.Rows) > 0 {
-				after, err = positionOf(page.Rows[len(page.Rows)-1])
+func (j journal) each(ctx context.Context, list string, after position, actionID string, visit visitor) error {
+	for {
+		page, err := j.alone().Run(ctx, j.script(list, sqldb.Args{"after": after.millis, "after_id": after.id, "size": pageSize, "action_id": actionID}))
+		if err != nil {
+			return journalError(err)
+		}
+		for _, row := range page.Rows {
+			if more, err := visit(row); !more || err != nil {
+				return err
 			}
-			if err != nil {
-				yield(nil, journalError(err))
-				return
-			}
-			for _, row := range page.Rows {
-				if !yield(row, nil) {
-					return
-				}
-			}
-			if len(page.Rows) < pageSize {
-				return
-			}
+		}
+		if len(page.Rows) < pageSize {
+			return nil
+		}
+		if err := page.Rows[pageSize-1][:2].Scan(&after.millis, &after.id); err != nil {
+			return journalError(err)
 		}
 	}
 }
 
-// search yields the rows, still encrypted, that have the text as their ID or key. Spaces may have been pasted with it.
-func (j journal) search(ctx context.Context, text string) iter.Seq2[sqldb.Row, error] {
-	return func(yield func(sqldb.Row, error) bool) {
-		keyed, err := j.idOfKey(ctx, j.db, text)
-		if err != nil && !errors.Is(err, ErrNotFound) {
-			yield(nil, err)
-			return
-		}
-		ids := slices.Compact(slices.Sorted(slices.Values([]string{text, strings.TrimSpace(text), keyed})))
-		for _, id := range slices.DeleteFunc(ids, func(id string) bool { return !isName(id) }) {
-			result, err := j.db.Run(ctx, j.script("get", sqldb.Args{"id": id}))
-			if row, err := only(id, result, err); !errors.Is(err, ErrNotFound) && (!yield(row, err) || err != nil) {
-				return
+// search visits the rows that have the text as their ID or key. Spaces may have been pasted with it.
+func (j journal) search(ctx context.Context, text string, visit visitor) error {
+	keyed, err := j.idOfKey(ctx, j.alone(), text)
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values([]string{text, strings.TrimSpace(text), keyed}))) {
+		switch row, err := j.row(ctx, j.alone(), "get", id); {
+		case errors.Is(err, ErrNotFound):
+		case err != nil:
+			return err
+		default:
+			if more, err := visit(row); !more || err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }
 
 func (j journal) prune(ctx context.Context, script string, retention time.Duration) (int64, error) {
@@ -241,9 +221,12 @@ func (j journal) prune(ctx context.Context, script string, retention time.Durati
 	return n, journalError(err)
 }
 
+// errJournal wraps every failure of the database or the cipher.
+var errJournal = errors.New("client: journal")
+
 func journalError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("client: journal: %w", err)
+	return fmt.Errorf("%w: %w", errJournal, err)
 }

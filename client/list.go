@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/idempotency/idempotency/internal/sqldb"
 )
 
 // A Summary is an action without its headers and bodies, for lists. [Client.Get] has the rest.
@@ -74,7 +75,7 @@ func (c *Client) Unresolved(ctx context.Context) (all []Action, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		r, err := c.read(ctx, c.journal.byID, s.ID)
+		r, err := c.journal.byID(ctx, c.journal.alone(), s.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -89,29 +90,22 @@ func (c *Client) Unresolved(ctx context.Context) (all []Action, _ error) {
 // in between, and needs no Cipher. An error is the last thing that it yields.
 func (c *Client) List(ctx context.Context, q Query) iter.Seq2[Summary, error] {
 	return func(yield func(Summary, error) bool) {
+		visit := func(row sqldb.Row) (bool, error) {
+			r, err := scanRecord(time.Now(), row)
+			return err == nil && yield(c.summary(r), nil), err
+		}
 		after, err := parseCursor(q.After)
-		if err = cmp.Or(err, c.checkRead(ctx, useLater)); err != nil {
+		switch {
+		case err != nil:
+		case q.Text != "":
+			err = c.journal.search(ctx, q.Text, visit)
+		case q.Conflicts:
+			err = c.journal.each(ctx, conflicts, after, "", visit)
+		default:
+			err = c.journal.each(ctx, unresolved, after, "", visit)
+		}
+		if err != nil {
 			yield(Summary{}, err)
-			return
-		}
-		rows := c.journal.rows(ctx, unresolved, after, "")
-		if q.Text != "" {
-			rows = c.journal.search(ctx, q.Text)
-		} else if q.Conflicts {
-			rows = c.journal.rows(ctx, conflicts, after, "")
-		}
-		for row, err := range rows {
-			var r record
-			if err == nil {
-				r, err = scanRecord(time.Now(), row)
-			}
-			if err != nil {
-				yield(Summary{}, err)
-				return
-			}
-			if !yield(c.summary(r), nil) {
-				return
-			}
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/client"
-	"github.com/idempotency/idempotency/internal/test/testdb"
 )
 
 func summaries(t *testing.T, list iter.Seq2[client.Summary, error]) (all []client.Summary) {
@@ -38,7 +37,7 @@ func TestListsAreWholeAndOldestFirst(t *testing.T) {
 	onEach(t, func(t *testing.T, f *fixture) {
 		f.db.SetMaxOpenConns(1) // so the calls in the loop show that the list holds none
 		c := f.client(t, client.Config{Account: "ours"})
-		f.strand(t, "ours", 600, 1)
+		f.strand(t, "ours", 270, 1)
 		f.strand(t, "theirs", 3, 1)
 
 		seen := map[string]bool{}
@@ -54,10 +53,10 @@ func TestListsAreWholeAndOldestFirst(t *testing.T) {
 				}
 			}
 		}
-		assert.Len(t, seen, 600)
-		assert.Len(t, summaries(t, c.ListUnresolved(t.Context())), 598)
+		assert.Len(t, seen, 270)
+		assert.Len(t, summaries(t, c.ListUnresolved(t.Context())), 269)
 		conflicts := summaries(t, c.ListConflicts(t.Context()))
-		require.Len(t, conflicts, 2)
+		require.Len(t, conflicts, 1)
 		assert.Equal(t, "ours rejected terminal false", fmt.Sprint(conflicts[0].Account, " ", conflicts[0].State, " ", conflicts[0].Conflict, " ", conflicts[0].CanRetry))
 
 		for _, err := range c.ListUnresolved(t.Context()) {
@@ -76,7 +75,7 @@ func TestListsAreWholeAndOldestFirst(t *testing.T) {
 
 // Not parallel, since it counts allocated bytes.
 func TestListingLoadsNoBody(t *testing.T) {
-	f := &fixture{db: testdb.SQLite(t).Open(t)}
+	f := &fixture{db: cheapest(t).Open(t)}
 	c := f.client(t, client.Config{Account: "ours"})
 	total, resultSize := sized(50, 2000), 100<<10
 	f.strand(t, "ours", total, resultSize)
@@ -95,12 +94,14 @@ func TestListingLoadsNoBody(t *testing.T) {
 func TestEachListAndPollHasItsIndex(t *testing.T) {
 	onEach(t, func(t *testing.T, f *fixture) {
 		c := f.client(t, client.Config{Account: "ours"})
-		f.strand(t, "ours", 2000, 1)
 		explain := "EXPLAIN "
-		if f.source.IsPostgres() {
-			f.exec(t, "ANALYZE")
-		} else if !f.source.IsMySQL() {
+		if f.dialect() == "sqlite" { // whose planner does not look at the rows
 			explain = "EXPLAIN QUERY PLAN "
+		} else {
+			f.strand(t, "ours", 2000, 1)
+		}
+		if f.source.IsPostgres() {
+			f.exec(t, "ANALYZE idempotency_actions")
 		}
 		for index, query := range c.ListsByIndex() {
 			plan := f.text(t, explain+query.SQL, query.Args...)

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -28,7 +27,7 @@ func TestMain(m *testing.M) {
 
 // sized returns a test's usual size, or its full one under IDEMPOTENCY_FULL=1.
 func sized(usual, full int) int {
-	if os.Getenv("IDEMPOTENCY_FULL") == "1" {
+	if testenv.Full() {
 		return full
 	}
 	return usual
@@ -53,11 +52,28 @@ func on(t *testing.T, each func(*testing.T, func(*testing.T, testdb.Source)), te
 	each(t, func(t *testing.T, s testdb.Source) { test(t, &fixture{source: s, db: s.Open(t)}) })
 }
 
-// onSQLite is for tests in which the database plays no part of its own.
-func onSQLite(t *testing.T) *fixture {
+// cheapest is PostgreSQL unless no server is wanted, since SQLite parses each statement anew.
+func cheapest(t *testing.T) testdb.Source {
+	if testing.Short() {
+		return testdb.SQLite(t)
+	}
+	return testdb.PostgresSchema(t)
+}
+
+// onOne is for tests in which the database plays no part of its own.
+func onOne(t *testing.T) *fixture {
 	t.Parallel()
-	s := testdb.SQLite(t)
+	s := cheapest(t)
 	return &fixture{source: s, db: s.Open(t)}
+}
+
+// onAny is for tests whose statements others run on every database. A full test runs these there too.
+func onAny(t *testing.T, test func(*testing.T, *fixture)) {
+	if testenv.Full() {
+		onEach(t, test)
+	} else {
+		test(t, onOne(t))
+	}
 }
 
 func (f *fixture) client(t *testing.T, config client.Config) *client.Client {

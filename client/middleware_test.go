@@ -25,11 +25,11 @@ func middleware(t *testing.T, config idempotency.Config) func(http.Handler) http
 }
 
 func TestLossesAndKillsAtOurOwnMiddleware(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) { f.lossesAndKills(t, "keys", middleware(t, idempotency.Config{})) })
+	onAny(t, func(t *testing.T, f *fixture) { f.lossesAndKills(t, "keys", middleware(t, idempotency.Config{})) })
 }
 
 func TestOurOwnMiddlewaresAnswersAfterALostReply(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	for name, c := range map[string]struct {
 		config   idempotency.Config
 		handler  http.HandlerFunc
@@ -76,7 +76,7 @@ func TestTheReplayedRefusalOfARecoveredRunProvesNothing(t *testing.T) {
 			w.WriteHeader(http.StatusPaymentRequired)
 		})))
 	defer server.Close()
-	c := onSQLite(t).client(t, client.Config{KeyLifetime: time.Hour})
+	c := onOne(t).client(t, client.Config{KeyLifetime: time.Hour})
 	a, err := c.Do(t.Context(), "a", post(server.URL, "buy"))
 	requireOutcome(t, client.ErrUnknown, err)
 	assert.NotEmpty(t, a.Result.Header.Get("Idempotency-Replayed"))

@@ -21,7 +21,7 @@ func TestOnlyASuccessIsASuccess(t *testing.T) {
 		}
 		return `{"id":"5O1","status":"COMPLETED","purchase_units":[` + strings.Join(units, ",") + `]}`
 	}
-	f := onSQLite(t)
+	f := onOne(t)
 	plain := f.client(t, client.Config{MaxResponseBytes: 10}) // what is not kept is read all the same
 	payPal := f.client(t, client.Config{Header: "PayPal-Request-Id"})
 	for _, c := range []struct {
@@ -91,7 +91,7 @@ func TestOnlyASuccessIsASuccess(t *testing.T) {
 }
 
 func TestPayPalsVaultIsNotRepeatedAfterThreeHours(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{Header: "PayPal-Request-Id", KeyLifetime: 6 * time.Hour, MaxAttempts: 1})
 	for path, want := range map[string]error{"/v3/vault/payment-tokens": client.ErrUnsafeRetry, "/v2/checkout/orders": nil} {
 		_, _ = c.Do(t.Context(), path, post(newRemote(t, hangUp, created).URL+path, ""))
@@ -102,7 +102,7 @@ func TestPayPalsVaultIsNotRepeatedAfterThreeHours(t *testing.T) {
 }
 
 func TestAQuotedKeyStaysQuoted(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, hangUp, created)
 	config := client.Config{KeyLifetime: time.Hour, Authorize: func(*http.Request, time.Time) error { return nil }}
 	quoting := config

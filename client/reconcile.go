@@ -12,6 +12,7 @@ import (
 
 	"github.com/idempotency/idempotency/client/internal/decide"
 	"github.com/idempotency/idempotency/internal/backoff"
+	"github.com/idempotency/idempotency/internal/sqldb"
 	"github.com/idempotency/idempotency/keyring"
 )
 
@@ -23,7 +24,7 @@ import (
 // of the journal or of OnResolved, or a panic in a function of the [Config], does not stop the pass;
 // the first is returned at its end.
 func (c *Client) Reconcile(ctx context.Context) error {
-	if err := c.checkWrite(ctx, useLater); err != nil {
+	if err := c.journal.checkWrite(ctx); err != nil {
 		return err
 	}
 	var mu sync.Mutex
@@ -86,51 +87,43 @@ func (c *Client) newWorkers(report func(id string, err error)) *workers {
 
 // pass starts a visit to each of the chosen actions. It does not wait for the last ones to end.
 func (w *workers) pass(ctx context.Context, list string) error {
-	for row, err := range w.client.journal.rows(ctx, list, position{}, "") {
-		if err != nil {
-			return err
-		}
-		next, err := positionOf(row)
-		if err != nil {
-			return journalError(err)
+	return w.client.journal.each(ctx, list, position{}, "", func(row sqldb.Row) (bool, error) {
+		var id string
+		if err := row[1:2].Scan(&id); err != nil {
+			return false, journalError(err)
 		}
 		select {
 		case w.slots <- struct{}{}:
-			w.start(ctx, next.id)
+			w.running.Go(func() { w.visit(ctx, id) })
+			return true, nil
 		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-// start visits an action in the slot that the caller has taken.
-func (w *workers) start(ctx context.Context, id string) {
-	w.running.Go(func() {
-		defer func() { <-w.slots }()
-		if _, busy := w.busy.LoadOrStore(id, true); busy {
-			return
-		}
-		var err error
-		defer func() { w.release(id, err) }()
-		if err = w.client.reconcile(ctx, id); err != nil {
-			w.report(id, err)
+			return false, ctx.Err()
 		}
 	})
 }
 
-// release lets the action be visited again. One that this client cannot decrypt stays due, for a
-// client that can. It is passed over for a while here, or it would fill the log.
-func (w *workers) release(id string, err error) {
-	if errors.Is(err, keyring.ErrUndecryptable) {
-		time.AfterFunc(time.Minute, func() { w.busy.Delete(id) })
+// visit visits an action in the slot that the caller has taken.
+func (w *workers) visit(ctx context.Context, id string) {
+	defer func() { <-w.slots }()
+	if _, busy := w.busy.LoadOrStore(id, true); busy {
 		return
 	}
-	w.busy.Delete(id)
+	var err error
+	defer func() {
+		// One that this client cannot decrypt stays due, for a client that can. It is passed over for a while here, or it would fill the log.
+		if errors.Is(err, keyring.ErrUndecryptable) {
+			time.AfterFunc(time.Minute, func() { w.busy.Delete(id) })
+		} else {
+			w.busy.Delete(id)
+		}
+	}()
+	if err = w.client.reconcile(ctx, id); err != nil {
+		w.report(id, err)
+	}
 }
 
 func (c *Client) reconcile(ctx context.Context, id string) error {
-	r, err := c.read(ctx, c.journal.byID, id)
+	r, err := c.journal.byID(ctx, c.journal.alone(), id)
 	if errors.Is(err, ErrNotFound) { // resolved and pruned since the page was read
 		return nil
 	} else if err != nil {
@@ -174,7 +167,7 @@ func (v *visit) leave(ctx context.Context) error {
 		return err
 	}
 	v.log(ctx, slog.LevelError, "idempotency: an action's outcome is still unknown", v.r,
-		slog.Time("since", v.r.UnknownSince), slog.Int("attempts", v.r.Attempts))
+		slog.String("state", string(v.r.State)), slog.Time("since", cmp.Or(v.r.UnknownSince, v.r.Created)), slog.Int("attempts", v.r.Attempts))
 	if v.config.OnUnknown != nil {
 		limited, cancel := context.WithTimeout(ctx, v.rules.Timeout+decide.Grace/2)
 		defer cancel()

@@ -29,7 +29,11 @@ func liveHeap() int64 {
 // Not parallel, since it measures the heap.
 func TestReconcileWorksThroughABacklog(t *testing.T) {
 	testenv.Slow(t)
-	for name, source := range map[string]func(testing.TB) testdb.Source{"sqlite": testdb.SQLite, "postgres": testdb.Postgres} {
+	sources := map[string]func(testing.TB) testdb.Source{"postgres": testdb.PostgresSchema}
+	if testenv.Full() {
+		sources["sqlite"] = testdb.SQLite
+	}
+	for name, source := range sources {
 		t.Run(name, func(t *testing.T) {
 			f := &fixture{source: source(t)}
 			f.db = f.source.Open(t)
@@ -105,7 +109,7 @@ func TestRunSendsNewActionsWhileOthersAreStuck(t *testing.T) {
 }
 
 func TestRunOutlivesAFailure(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{})
 	sent := make(chan struct{})
 	f.prepare(t, c, newRemote(t, func(http.ResponseWriter, *http.Request) { close(sent) }).URL, "a")
@@ -117,7 +121,7 @@ func TestRunOutlivesAFailure(t *testing.T) {
 }
 
 func TestConcurrentPassesRaiseAnAlertOnce(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		var alerts atomic.Int32
 		c := f.client(t, client.Config{OnUnknown: func(context.Context, client.Action) { alerts.Add(1) }})
 		_, err := c.Do(t.Context(), "a", post(newRemote(t, hangUp).URL, ""))

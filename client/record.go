@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"database/sql"
 	"database/sql/driver"
 	"encoding/json"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/idempotency/idempotency/client/internal/decide"
-	"github.com/idempotency/idempotency/internal/machine"
 	"github.com/idempotency/idempotency/internal/sqldb"
 )
 
@@ -31,8 +31,10 @@ type record struct {
 	given     *Verdict // by this change, for the history
 	acted     bool     // this change carries out the latest verdict
 
-	encrypted bool            // the row is; the results above are in the clear
-	sealed    [3]sealedResult // in the order of results
+	// What the row holds for some of the fields above.
+	declared  string          // as JSON
+	stored    [3]storedResult // in the order of results
+	encrypted bool
 
 	now    time.Time // the database's clock when the row was read
 	readAt time.Time // this process's clock, just before that
@@ -57,7 +59,7 @@ func (r *record) columns() []column {
 		{"state", &r.State},
 		{"attempts", &r.Attempts},
 		{"not_run", &r.NotRun},
-		{"declared", storedPolicy{&r.Declared}},
+		{"declared", &r.declared},
 		{"category", &r.Category},
 		{"remote_request_id", &r.remoteRequestID},
 		{"verdict", &r.Ending},
@@ -85,11 +87,11 @@ func (r *record) columns() []column {
 		{"verdict_kind", &r.Verdict},
 		{"verdict_due", (*millis)(&r.VerdictDue)},
 		{"confirmed_status", &r.confirmed.Status},
-		{"result_header", (*storedHeader)(&r.result.Header)},
-		{"result_body", &r.result.Body},
-		{"conflict_header", (*storedHeader)(&r.conflict.Result.Header)},
-		{"conflict_body", &r.conflict.Result.Body},
-		{"confirmed_body", &r.confirmed.Body},
+		{"result_header", &r.stored[0].header},
+		{"result_body", &r.stored[0].body},
+		{"conflict_header", &r.stored[1].header},
+		{"conflict_body", &r.stored[1].body},
+		{"confirmed_body", &r.stored[2].body},
 	}
 }
 
@@ -113,8 +115,9 @@ func scanRecord(readAt time.Time, row sqldb.Row) (record, error) {
 		r.Ending, r.encrypted = decide.State(ending), true
 	}
 	r.KeyLimit = keyLimit(r.endpoint)
+	unreadable := json.Unmarshal([]byte(cmp.Or(r.declared, "null")), &r.Declared) != nil
 	// The rules would take a state that they do not know for one that may be sent.
-	if !r.State.Valid() || r.Ending != "" && !r.Ending.Final() || r.Waiting() && !r.Verdict.Valid() {
+	if unreadable || !r.State.Valid() || r.Ending != "" && !r.Ending.Final() || r.Waiting() && !r.Verdict.Valid() {
 		return record{}, fmt.Errorf("action %q has a state that this release does not know", r.id)
 	}
 	return r, nil
@@ -128,6 +131,8 @@ func (r record) args() (_ sqldb.Args, err error) {
 	if r.encrypted {
 		r.Ending = encryptedMark + r.Ending
 	}
+	declared, _ := json.Marshal(r.Declared) // it holds only numbers and bools
+	r.declared = string(declared)
 	args := sqldb.Args{}
 	for _, c := range r.columns() {
 		if args[c.name], err = driver.DefaultParameterConverter.ConvertValue(c.field); err != nil {
@@ -154,6 +159,12 @@ func (r record) action() Action {
 		a.Conflict = &r.conflict
 	}
 	return a
+}
+
+// A storedResult is the columns of a result's header and body.
+type storedResult struct {
+	header string
+	body   []byte
 }
 
 // A storedRequest is a request's columns.
@@ -193,40 +204,7 @@ func (m *millis) Value() (driver.Value, error) {
 	return time.Time(*m).UnixMilli(), nil
 }
 
-// storedPolicy is a policy stored as JSON. A nil one is NULL.
-type storedPolicy struct{ policy **machine.Policy }
-
-func (p storedPolicy) Scan(src any) error {
-	var text sql.NullString
-	if err := text.Scan(src); err != nil || !text.Valid {
-		return err
-	}
-	return json.Unmarshal([]byte(text.String), p.policy)
-}
-
-func (p storedPolicy) Value() (driver.Value, error) {
-	if *p.policy == nil {
-		return nil, nil
-	}
-	text, err := json.Marshal(p.policy)
-	return string(text), err
-}
-
-// storedHeader is a header stored like a form, which unlike JSON keeps bytes that are not UTF-8.
-type storedHeader http.Header
-
-func (h *storedHeader) Scan(src any) error {
-	var text sql.NullString
-	if err := text.Scan(src); err != nil {
-		return err
-	}
-	header, err := decodeHeader(text.String)
-	*h = storedHeader(header)
-	return err
-}
-
-func (h *storedHeader) Value() (driver.Value, error) { return encodeHeader(http.Header(*h)), nil }
-
+// encodeHeader encodes a header like a form, which unlike JSON keeps bytes that are not UTF-8.
 func encodeHeader(h http.Header) string { return url.Values(h).Encode() }
 
 func decodeHeader(text string) (http.Header, error) {

@@ -23,7 +23,7 @@ func gzipped(text string) string {
 }
 
 func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	const completing = `{"name":"UNPROCESSABLE_ENTITY","details":[{"issue":"ORDER_COMPLETION_IN_PROGRESS"}]}`
 	for name, c := range map[string]struct {
 		answer   http.HandlerFunc
@@ -76,7 +76,7 @@ func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
 }
 
 func TestACodedRefusalThatCanBeReadRejects(t *testing.T) {
-	c := onSQLite(t).client(t, client.Config{KeyLifetime: time.Hour})
+	c := onOne(t).client(t, client.Config{KeyLifetime: time.Hour})
 	for coding, body := range map[string]string{"gzip": gzipped("declined"), "Identity": "declined"} {
 		req := post(newRemote(t, answer(422, body, "Content-Encoding", coding)).URL, "")
 		req.Header.Set("Accept-Encoding", coding)
@@ -86,7 +86,7 @@ func TestACodedRefusalThatCanBeReadRejects(t *testing.T) {
 }
 
 func TestAPlainRefusalOfTheFirstAttemptRejects(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{KeyLifetime: time.Hour})
 	for name, refusal := range map[string]http.HandlerFunc{
 		"402":    answer(402, "card_declined", "Stripe-Should-Retry", "false"),
@@ -102,7 +102,7 @@ func TestAPlainRefusalOfTheFirstAttemptRejects(t *testing.T) {
 
 // The first attempt went through, which is why its repeat is refused.
 func TestARefusalAfterALostReplyIsSentOnceMoreAndStaysUnknown(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	for name, config := range map[string]client.Config{
 		"no lookup":          {KeyLifetime: time.Hour},
 		"a lookup that lags": {KeyLifetime: time.Hour, Lookup: notFound, SettleTime: time.Hour},
@@ -122,7 +122,7 @@ func TestARefusalAfterALostReplyIsSentOnceMoreAndStaysUnknown(t *testing.T) {
 }
 
 func TestAReplayOrALateLookupSettlesARefusal(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	declined := answer(402, "card_declined")
 	remote := newRemote(t, hangUp, declined, answer(402, "card_declined", "Idempotent-Replayed", "true"))
 	_, err := f.client(t, client.Config{KeyLifetime: time.Hour}).Do(t.Context(), "replayed", post(remote.URL, ""))
@@ -138,7 +138,7 @@ func TestAReplayOrALateLookupSettlesARefusal(t *testing.T) {
 }
 
 func TestADurationWithoutItsUnitIsRefused(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	f.client(t, client.Config{SettleTime: -1, UnknownAfter: time.Millisecond})
 	for field, config := range map[string]client.Config{
 		"HTTPClient.Timeout": {HTTPClient: &http.Client{Timeout: 30}}, "KeyLifetime": {KeyLifetime: 86400}, "KeepTryingFor": {KeepTryingFor: 86400},

@@ -21,18 +21,14 @@ import (
 //
 // The history has it with no operator. [Client.Settle] records who and why.
 func (c *Client) Retry(ctx context.Context, id string) (Action, error) {
-	if err := c.checkWrite(ctx, useLater); err != nil {
-		return Action{}, fmt.Errorf("%w: %w", ErrUnknown, err)
-	}
 	return c.retry(ctx, id, Verdict{Kind: VerdictRetry})
 }
 
 func (c *Client) retry(ctx context.Context, id string, verdict Verdict) (Action, error) {
 	var stale, granted bool
 	r, err := c.change(ctx, id, func(r *record) {
-		stale = r.changedSince(verdict)
-		// Only an operator replaces an operator's verdict.
-		if granted = false; stale || r.Waiting() && verdict.By == "" {
+		// A call of Retry has no revision, so only an operator replaces an operator's verdict.
+		if stale, granted = r.changedSince(verdict), false; stale {
 			return
 		}
 		var notBefore time.Time // our own backoff is cut short, but not a pause that the remote asked for
@@ -51,7 +47,7 @@ func (c *Client) retry(ctx context.Context, id string, verdict Verdict) (Action,
 		return Action{}, err
 	case err != nil:
 		return Action{}, fmt.Errorf("%w: %w", ErrUnknown, err)
-	case stale:
+	case stale && verdict.By != "":
 		return r.action(), cmp.Or(c.staleness(ctx, r, verdict), v.conclusion(ctx, nil))
 	case granted:
 		c.log(ctx, slog.LevelInfo, "idempotency: new attempts are granted", r, slog.Int("attempts", r.Attempts), slog.String("by", verdict.By))

@@ -26,7 +26,7 @@ func outage(t *testing.T, status int) (r *remote, end func()) {
 }
 
 func TestRetryGrantsNewAttemptsUnderTheSameKey(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		remote, end := outage(t, 503)
 		c := f.client(t, client.Config{KeyLifetime: time.Hour, MaxAttempts: 3})
 		_, err := c.Do(t.Context(), "a", post(remote.URL, "buy"))
@@ -61,7 +61,7 @@ func TestRetryGrantsNewAttemptsUnderTheSameKey(t *testing.T) {
 }
 
 func TestRetrySendsOnlyWhereARepeatIsSafe(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	keyed := client.Config{KeyLifetime: time.Hour}
 	for name, c := range map[string]struct {
 		config client.Config
@@ -109,7 +109,7 @@ func TestRetrySendsOnlyWhereARepeatIsSafe(t *testing.T) {
 }
 
 func TestAGrantOutlastsItsCallAndKeepsRetryAfter(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, answer(503, "", "Retry-After", "600"), created)
 	config := client.Config{KeyLifetime: time.Hour, MaxAttempts: 1}
 	_, _ = f.client(t, config).Do(t.Context(), "a", post(remote.URL, ""))
@@ -125,7 +125,7 @@ func TestAGrantOutlastsItsCallAndKeepsRetryAfter(t *testing.T) {
 }
 
 func TestKeepTryingForOutlastsAnOutage(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	for name, c := range map[string]struct {
 		status        int
 		keepTryingFor time.Duration
@@ -171,7 +171,7 @@ func TestTheLogSaysOnceThatAnOutageHasOutlastedTheKey(t *testing.T) {
 		"the next attempt is not made in time":       {22 * time.Hour, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := onSQLite(t)
+			f := onOne(t)
 			remote := newRemote(t, answer(503, ""), answer(503, ""), answer(503, "", "Retry-After", "3600"))
 			sender := f.client(t, client.Config{KeyLifetime: 24 * time.Hour, KeepTryingFor: 24 * time.Hour, MaxAttempts: 2})
 			_, err := sender.Do(t.Context(), "a", post(remote.URL, ""))
@@ -189,7 +189,7 @@ func TestTheLogSaysOnceThatAnOutageHasOutlastedTheKey(t *testing.T) {
 }
 
 func TestASlowLookupDoesNotHoldACallerPastMaxAttempts(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{KeyLifetime: time.Hour, KeepTryingFor: time.Hour, MaxAttempts: 2,
 		Lookup: func(context.Context, client.Action) (client.Update, bool, error) {
 			f.age(t, time.Second) // the backoff passes meanwhile
@@ -201,7 +201,7 @@ func TestASlowLookupDoesNotHoldACallerPastMaxAttempts(t *testing.T) {
 }
 
 func TestAnAttemptIsRepeatedOnlyUnderWhatWasDeclaredWhenItBegan(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		for name, c := range map[string]struct {
 			before, after client.Config
 			want          client.State

@@ -29,7 +29,7 @@ func requireOutcome(t *testing.T, want, err error) {
 }
 
 func TestEachAnswerHasItsRule(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	type answers = []http.HandlerFunc
 	keyed, keyless := client.Config{KeyLifetime: time.Hour, MaxAttempts: 3}, client.Config{MaxAttempts: 3}
 	settled := client.Config{MaxAttempts: 3, Lookup: notFound, SettleTime: -1}
@@ -116,7 +116,7 @@ func TestEachAnswerHasItsRule(t *testing.T) {
 }
 
 func TestNothingIsSentOnceTheKeyMayBeForgotten(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		remote := newRemote(t, answer(503, "", "Retry-After", "600"))
 		var alerts atomic.Int32
 		c := f.client(t, client.Config{KeyLifetime: time.Hour, OnUnknown: func(context.Context, client.Action) { alerts.Add(1) }})
@@ -141,7 +141,7 @@ func TestNothingIsSentOnceTheKeyMayBeForgotten(t *testing.T) {
 }
 
 func TestNotFoundCountsAfterSettleTime(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		remote := newRemote(t, hangUp, created)
 		down := errors.New("the lookup is down")
 		lookupErr := down
@@ -167,7 +167,7 @@ func TestNotFoundCountsAfterSettleTime(t *testing.T) {
 }
 
 func TestAnAcknowledgedActionIsNeverSentAgain(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, answer(202, "order 7"))
 	c := f.client(t, client.Config{Lookup: notFound, SettleTime: -1})
 	for range 2 {
@@ -184,7 +184,7 @@ func TestAnAcknowledgedActionIsNeverSentAgain(t *testing.T) {
 }
 
 func TestAStaleActionIsRejectedUnsent(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	c := f.client(t, client.Config{SendWithin: time.Minute})
 	f.prepare(t, c, remote.URL, "a")
@@ -203,7 +203,7 @@ func TestAStaleActionIsRejectedUnsent(t *testing.T) {
 }
 
 func TestRetryAfterIsSavedForReconcile(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	behind := time.Now().Add(-5 * time.Hour).UTC()
 	for name, refusal := range map[string]http.HandlerFunc{
 		"seconds": answer(429, "", "Retry-After", "3600"),
@@ -228,7 +228,7 @@ func TestRetryAfterIsSavedForReconcile(t *testing.T) {
 }
 
 func TestAuthorizeSignsEachAttemptOnTheRemotesClock(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	ahead := time.Now().Add(3 * time.Hour)
 	remote := newRemote(t, answer(401, "", "Date", ahead.UTC().Format(http.TimeFormat)), created)
 	var times []time.Time
@@ -249,7 +249,7 @@ func TestAuthorizeSignsEachAttemptOnTheRemotesClock(t *testing.T) {
 }
 
 func TestNothingIsSentWhenAuthorizeGoesWrong(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	for cause, authorize := range map[string]func(*http.Request) error{
 		"vault is sealed":  func(*http.Request) error { return errors.New("vault is sealed") },
@@ -286,7 +286,7 @@ func TestTheCallersContextEndsTheCallNotTheAction(t *testing.T) {
 }
 
 func TestAnAttemptThatTheCallerEndsBeforeItLeavesIsNotCounted(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	ctx, cancel := context.WithCancel(t.Context())
 	c := f.client(t, client.Config{MaxAttempts: 1, Authorize: func(*http.Request, time.Time) error { cancel(); return nil }})
@@ -302,4 +302,18 @@ func TestAnAttemptThatTheCallerEndsBeforeItLeavesIsNotCounted(t *testing.T) {
 	require.NoError(t, c.Reconcile(t.Context()))
 	assert.Equal(t, client.Terminal, get(t, c, "a").State)
 	assert.Len(t, remote.requests(), 1)
+}
+
+func TestAnActionThatStaysAcknowledgedRaisesOneAlert(t *testing.T) {
+	f := onOne(t)
+	var alerts []client.State
+	c := f.client(t, client.Config{OnUnknown: func(_ context.Context, a client.Action) { alerts = append(alerts, a.State) }})
+	_, err := c.Do(t.Context(), "a", post(newRemote(t, answer(202, "")).URL, ""))
+	require.NoError(t, err)
+	for _, step := range []struct{ days, alerts int }{{20, 0}, {2, 1}, {100, 1}} {
+		f.age(t, time.Duration(step.days)*24*time.Hour)
+		require.NoError(t, c.Reconcile(t.Context()))
+		require.Len(t, alerts, step.alerts)
+	}
+	assert.Equal(t, client.Acknowledged, alerts[0])
 }

@@ -118,6 +118,6 @@ func (e *redacted) Error() string { return e.text }
 func (e *redacted) As(target any) bool { return errors.As(e.cause, target) }
 
 func (e *redacted) Is(target error) bool {
-	ours := []error{ErrRejected, ErrUnknown, ErrPending, ErrMismatch, ErrNotFound, ErrAttemptsUsedUp, ErrUnsafeRetry}
+	ours := []error{ErrRejected, ErrUnknown, ErrPending, ErrMismatch, ErrNotFound, ErrAttemptsUsedUp, ErrUnsafeRetry, errJournal}
 	return !slices.Contains(ours, target) && errors.Is(e.cause, target)
 }

@@ -91,7 +91,7 @@ func (f *fixture) dump(t *testing.T) string {
 }
 
 func TestARequestWithCredentialsIsRefused(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, created)
 	c := f.client(t, client.Config{})
 	requests := []*http.Request{post(strings.Replace(remote.URL, "//", "//me:"+secret+"@", 1), "")}
@@ -115,7 +115,7 @@ func TestARequestWithCredentialsIsRefused(t *testing.T) {
 }
 
 func TestAnEchoHidesEachPartOfACredentialAndNothingElse(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	remote := newRemote(t, func(w http.ResponseWriter, req *http.Request) {
 		assert.NoError(t, req.Header.Write(w))
 		fmt.Fprintln(w, req.RequestURI, "no session "+secret+"1", `"`+secret+`\/5"`)

@@ -22,7 +22,7 @@ import (
 )
 
 func TestADroppedConnectionDoesNotRepeatAnAttempt(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	for _, c := range []struct{ method, body, header, length string }{
 		{"POST", "buy", "", "3"},
 		{"POST", "", "", "0"},
@@ -70,7 +70,7 @@ func resetStreams(conn net.Conn, requests *atomic.Int32) {
 }
 
 func TestAResetHTTP2StreamDoesNotRepeatAnAttempt(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer listener.Close()
@@ -93,7 +93,7 @@ func TestAResetHTTP2StreamDoesNotRepeatAnAttempt(t *testing.T) {
 }
 
 func TestOnlyAFailureToConnectProvesThatNothingWasSent(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	refused := &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	dialling := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, refused }}
 	a, err := f.client(t, client.Config{HTTPClient: &http.Client{Transport: dialling}}).Do(t.Context(), "a", post("http://127.0.0.1", ""))
@@ -108,7 +108,7 @@ func TestOnlyAFailureToConnectProvesThatNothingWasSent(t *testing.T) {
 }
 
 func TestTimeoutLimitsAnAttempt(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	silent := roundTripper(func(req *http.Request) (*http.Response, error) {
 		<-req.Context().Done()
 		return nil, req.Context().Err()

@@ -40,12 +40,12 @@ type Verdict struct {
 	// Result is the status and body that a confirmed action gets, if any. The history does not keep it.
 	Result Result
 	// Revision is [Summary.Revision] as the operator saw it.
-	// It is required to replace a verdict, and to give an earlier one again in the same words.
+	// It is required once the action has had a verdict, other than a retry.
 	Revision string
 
 	// [Client.Verdicts] fills in the rest. ActedAt is zero for a verdict that waits, or was replaced or overtaken by news.
-	Account, ID, Key string
-	At, ActedAt      time.Time
+	ID, Key     string
+	At, ActedAt time.Time
 }
 
 const maxReasonBytes = 4096
@@ -77,15 +77,8 @@ func (v Verdict) check(maxBodyBytes int64) error {
 // [VerdictRetry] acts at once, and returns what [Client.Retry] does.
 // The same verdict with the same Revision, as after a double click, counts once and sends nothing.
 func (c *Client) Settle(ctx context.Context, id string, v Verdict) (Action, error) {
-	if err := errors.Join(v.check(c.config.MaxResponseBytes), c.checkWrite(ctx, useLater)); err != nil {
+	if err := v.check(c.config.MaxResponseBytes); err != nil {
 		return Action{}, err
-	}
-	if v.Revision == "" {
-		r, repeated, err := c.weigh(ctx, id, v)
-		if err != nil || repeated {
-			return r.action(), err
-		}
-		v.Revision = r.revision()
 	}
 	if v.Kind == VerdictRetry {
 		return c.retry(ctx, id, v)
@@ -116,46 +109,15 @@ func (c *Client) CheckVerdict(ctx context.Context, id string, v Verdict) error {
 	if err := v.check(c.config.MaxResponseBytes); err != nil {
 		return err
 	}
-	r, repeated, err := c.weigh(ctx, id, v)
-	if err == nil && !repeated && !c.allows(r, v.Kind) {
+	switch r, err := c.journal.byID(ctx, c.journal.alone(), id); {
+	case err != nil:
+		return err
+	case r.changedSince(v):
+		return c.staleness(ctx, r, v)
+	case !c.allows(r, v.Kind):
 		return c.misfit(r, v.Kind)
 	}
-	return err
-}
-
-// weigh reads the action, and refuses a verdict whose operator may not have seen it as it is.
-func (c *Client) weigh(ctx context.Context, id string, v Verdict) (r record, repeated bool, err error) {
-	// The history is read first, so that the other half of a double click is either missing from it or found waiting.
-	var earlier time.Time
-	if v.Revision == "" && v.Kind != VerdictRetry {
-		for entry, err := range c.history(ctx, VerdictQuery{ID: id}) {
-			if err != nil {
-				return r, false, err
-			} else if entry.sameWords(v) {
-				earlier = entry.At
-			}
-		}
-	}
-	switch r, err = c.read(ctx, c.journal.byID, id); {
-	case err != nil:
-	case r.changedSince(v):
-		err = c.staleness(ctx, r, v)
-		repeated = err == nil
-	case v.Revision == "" && r.Waiting():
-		v.Revision = fmt.Sprintf("%d.", r.verdicts-1) // as if from before the verdict that waits
-		if err = c.staleness(ctx, r, v); err != nil {
-			err = fmt.Errorf("%w; to replace that verdict, give the revision (on the page, the version)", err)
-		}
-		repeated = err == nil
-	case !earlier.IsZero() && c.allows(r, v.Kind):
-		err = fmt.Errorf("%w: the same verdict was given at %s, and %q is now %s; to give it anew, give the revision (on the page, the version)",
-			ErrStale, earlier.Format(time.RFC3339), id, r.situation())
-	}
-	return r, repeated, err
-}
-
-func (v Verdict) sameWords(w Verdict) bool {
-	return v.Kind == w.Kind && v.By == w.By && v.Reason == w.Reason
+	return nil
 }
 
 func (c *Client) misfit(r record, kind VerdictKind) error {
@@ -198,37 +160,42 @@ func (r record) revision() string {
 
 // changedSince reports whether the verdict is stale. Another attempt may take effect, but cannot undo one that did.
 func (r record) changedSince(v Verdict) bool {
+	if v.Revision == "" { // its operator may not know of the last one, or this may be that one again
+		return r.Waiting() || r.Verdict != "" && v.Kind != VerdictRetry
+	}
 	seen, current := v.Revision, r.revision()
 	if v.Kind == VerdictConfirm || v.Kind == VerdictRetry {
 		seen, _, _ = strings.Cut(seen, "/")
 		current, _, _ = strings.Cut(current, "/")
 	}
-	return v.Revision != "" && seen != current
+	return seen != current
 }
 
 // staleness says who or what came first. It is nil if that was the same verdict, and neither another nor a new doubt has followed.
 func (c *Client) staleness(ctx context.Context, r record, v Verdict) error {
-	var seen int
-	if _, err := fmt.Sscanf(v.Revision, "%d.", &seen); err != nil || seen >= r.verdicts {
-		return fmt.Errorf("%w: %q is now %s", ErrStale, r.id, r.situation())
+	seen, advice := r.verdicts-1, "; to give this verdict all the same, give the revision (on the page, the version)"
+	if v.Revision != "" {
+		if _, err := fmt.Sscanf(v.Revision, "%d.", &seen); err != nil || seen >= r.verdicts {
+			return fmt.Errorf("%w: %q is now %s", ErrStale, r.id, r.situation())
+		}
+		advice = ""
 	}
 	var last Verdict
-	for entry, err := range c.history(ctx, VerdictQuery{ID: r.id}) {
+	for given, err := range c.Verdicts(ctx, VerdictQuery{ID: r.id}) {
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrStale, err)
 		}
-		if entry.id == r.entryID() {
-			last = entry.Verdict
-		}
+		last = given
 	}
+	sameWords := last.Kind == v.Kind && last.By == v.By && last.Reason == v.Reason
 	sameBody := bytes.Equal(v.Result.Body, r.confirmed.Body) || !r.Waiting() && bytes.Equal(v.Result.Body, r.result.Body)
 	spent := v.Kind != VerdictRetry && (r.InDoubt() || r.conflict.State != "")
 	stands := r.Waiting() || !last.ActedAt.IsZero() && !spent
-	if seen+1 == r.verdicts && stands && last.sameWords(v) && sameBody {
+	if seen+1 == r.verdicts && stands && sameWords && sameBody {
 		return nil
 	}
-	return fmt.Errorf("%w: %q gave the verdict %q at %s, because %q, and %q is now %s",
-		ErrStale, last.By, last.Kind, last.At.Format(time.RFC3339), last.Reason, r.id, r.situation())
+	return fmt.Errorf("%w: %q gave the verdict %q at %s, because %q, and %q is now %s%s",
+		ErrStale, last.By, last.Kind, last.At.Format(time.RFC3339), last.Reason, r.id, r.situation(), advice)
 }
 
 // give notes a verdict for the history.

@@ -58,7 +58,7 @@ func (f *fixture) later(t *testing.T, c *client.Client) {
 }
 
 func TestEachVerdictWaitsAndIsThenActedOn(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		c := f.client(t, client.Config{OnResolved: f.ledger(t, new(error))})
 		for kind, want := range map[client.VerdictKind]struct {
 			err      error
@@ -108,7 +108,7 @@ func TestAMistakenClearIsReplacedAndNothingIsSent(t *testing.T) {
 }
 
 func TestOneOfRacingVerdictsWinsAndADoubleClickIsOne(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		c := f.client(t, client.Config{})
 		doubt(t, c, "a")
 		verdicts := []client.Verdict{verdict(t, c, "a", client.VerdictClear, "ana"), verdict(t, c, "a", client.VerdictConfirm, "ben")}
@@ -130,7 +130,7 @@ func TestOneOfRacingVerdictsWinsAndADoubleClickIsOne(t *testing.T) {
 }
 
 func TestAnotherAttemptBearsOnlyOnAVerdictOfNoEffect(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{KeyLifetime: time.Hour, KeepTryingFor: time.Hour, MaxAttempts: 1})
 	remote := newRemote(t, hangUp, func(w http.ResponseWriter, req *http.Request) {
 		_, err := c.Settle(req.Context(), "a", verdict(t, c, "a", client.VerdictFail, "ana"))
@@ -150,7 +150,7 @@ func TestAnotherAttemptBearsOnlyOnAVerdictOfNoEffect(t *testing.T) {
 }
 
 func TestNewsOverrulesAVerdictThatWaitsAndContradictsOneThatDoesNot(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{})
 	for _, news := range []client.State{client.Acknowledged, client.Terminal} {
 		id := string(news)
@@ -177,7 +177,7 @@ func TestNewsOverrulesAVerdictThatWaitsAndContradictsOneThatDoesNot(t *testing.T
 }
 
 func TestAVerdictOfNoEffectWaitsForASlowRequest(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{SettleTime: time.Hour})
 	remote := doubt(t, c, "a")
 	settle(t, c, "a", client.VerdictClear)
@@ -214,7 +214,7 @@ func TestRunSettlesAConflictWithoutResolvingItAgain(t *testing.T) {
 }
 
 func TestARetryTellsItsTrueResultAndAReloadSendsNothing(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		failure := errLedger
 		c := f.client(t, client.Config{KeyLifetime: time.Hour, MaxAttempts: 1, OnResolved: f.ledger(t, &failure)})
 		remote := newRemote(t, hangUp, hangUp, created)
@@ -243,7 +243,7 @@ func TestARetryTellsItsTrueResultAndAReloadSendsNothing(t *testing.T) {
 }
 
 func TestABadVerdictIsRefusedWhole(t *testing.T) {
-	c := onSQLite(t).client(t, client.Config{MaxResponseBytes: 8})
+	c := onOne(t).client(t, client.Config{MaxResponseBytes: 8})
 	doubt(t, c, "a")
 	for cause, edit := range map[string]func(*client.Verdict){
 		"By":               func(v *client.Verdict) { v.By = " " },
@@ -290,7 +290,7 @@ func TestVerdictsOutlastTheirActionsAndAreListedByTimeAndOperator(t *testing.T) 
 }
 
 func TestAListResumesAtItsCursorAndSearchNeedsNoCipher(t *testing.T) {
-	onEach(t, func(t *testing.T, f *fixture) {
+	onAny(t, func(t *testing.T, f *fixture) {
 		c := f.client(t, client.Config{Account: "ours"})
 		f.strand(t, "ours", 300, 1)
 		all := summaries(t, c.ListUnresolved(t.Context()))
@@ -310,7 +310,7 @@ func TestAListResumesAtItsCursorAndSearchNeedsNoCipher(t *testing.T) {
 }
 
 func TestAVerdictWithoutARevisionReplacesNone(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{KeyLifetime: time.Hour, MaxAttempts: 1})
 	remote := doubt(t, c, "a")
 	for range 2 {
@@ -330,7 +330,7 @@ func TestAVerdictWithoutARevisionReplacesNone(t *testing.T) {
 }
 
 func TestAnOldVerdictDoesNotClearANewAttempt(t *testing.T) {
-	f := onSQLite(t)
+	f := onOne(t)
 	c := f.client(t, client.Config{})
 	remote := newRemote(t, hangUp, hangUp, created)
 	_, _ = c.Do(t.Context(), "a", post(remote.URL, ""))

@@ -50,7 +50,7 @@ func (v *visit) run(ctx context.Context) (err error) {
 			if !v.caller || v.rules.UsedUp(v.r.Progress) || !v.pause(ctx) {
 				return nil
 			}
-			err = v.refresh(ctx)
+			err = v.see(v.journal.byID(ctx, v.journal.alone(), v.r.id))
 		case decide.Expire, decide.GiveUp, decide.Resolve, decide.Obey:
 			err = v.tidy(ctx)
 		case decide.Done, decide.Idle, decide.Busy:
@@ -64,7 +64,7 @@ func ended(ctx context.Context) bool { return ctx.Err() != nil }
 
 // attempt marks an attempt, sends it, and records its outcome.
 func (v *visit) attempt(ctx context.Context) error {
-	req, err := v.journal.request(ctx, v.journal.db, v.r)
+	req, err := v.journal.request(ctx, v.journal.alone(), v.r)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,11 @@ func (v *visit) attempt(ctx context.Context) error {
 	}
 
 	var effect decide.Effect
+	mark := v.r.HeldUntil.UnixMilli()
 	err = v.remember(ctx, func(r *record) {
+		if reply.Unsent && r.HeldUntil.UnixMilli() != mark { // its number may have gone to another attempt
+			return
+		}
 		r.Progress, effect = v.rules.Attempted(r.Progress, reply.Outcome, r.now)
 		if reply.requestID != "" {
 			r.remoteRequestID = reply.requestID
@@ -185,8 +189,8 @@ func (v *visit) pause(ctx context.Context) bool {
 	return d <= limit && backoff.Sleep(ctx, max(d, time.Millisecond))
 }
 
-func (v *visit) refresh(ctx context.Context) error {
-	r, err := v.read(ctx, v.journal.byID, v.r.id)
+// see takes in the action as it has been read or written, unless that has failed.
+func (v *visit) see(r record, err error) error {
 	if err == nil {
 		v.r = r
 	}
@@ -194,20 +198,16 @@ func (v *visit) refresh(ctx context.Context) error {
 }
 
 func (v *visit) edit(ctx context.Context, edit func(*record)) error {
-	r, err := v.change(ctx, v.r.id, edit)
-	if err == nil {
-		v.r = r
-	}
-	return err
+	return v.see(v.change(ctx, v.r.id, edit))
 }
 
-// rememberWithin bounds a write that goes on after its caller has left, or that waits for the cipher.
+// rememberWithin bounds a write that goes on after its caller has left, or that waits for the database or the cipher to come back.
 const rememberWithin = 10 * time.Second
 
 var rememberPauses = backoff.Policy{First: 20 * time.Millisecond, Longest: time.Second}
 
-// remember is edit for what has been learned, which must not be lost because ctx has ended, or because
-// another transaction has the action.
+// remember is edit for what has been learned, which must not be lost because ctx has ended, because
+// another transaction has the action, or in a short outage. An edit that commits twice does no harm.
 func (v *visit) remember(ctx context.Context, edit func(*record)) error {
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -219,8 +219,8 @@ func (v *visit) remember(ctx context.Context, edit func(*record)) error {
 	start := time.Now()
 	rememberPauses.Retry(detached, func() bool {
 		err = v.edit(detached, edit)
-		cipherIsDown := errors.Is(err, errCipher) && !errors.Is(err, keyring.ErrUndecryptable) && time.Since(start) <= rememberWithin
-		return !cipherIsDown && !errors.Is(err, errHeld)
+		mayPass := errors.Is(err, errJournal) && !errors.Is(err, keyring.ErrUndecryptable)
+		return !mayPass || time.Since(start) > rememberWithin && !errors.Is(err, errHeld)
 	})
 	return err
 }

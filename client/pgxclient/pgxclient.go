@@ -5,6 +5,7 @@ package pgxclient
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -30,14 +31,10 @@ type Client struct {
 	*client.Client
 }
 
-// core is the part of package client that takes a pool or a transaction of any driver.
-var core = bridge.Client.(interface {
-	New(context.Context, sqldb.Driver, client.Config, func(context.Context, sqldb.Tx, client.Action) error) (*client.Client, error)
-	Prepare(context.Context, *client.Client, sqldb.Tx, string, *http.Request) (client.Action, error)
-	Apply(context.Context, *client.Client, sqldb.Tx, string, client.Update) (client.Action, error)
-	Get(context.Context, *client.Client, sqldb.Tx, string) (client.Action, error)
-	GetByKey(context.Context, *client.Client, sqldb.Tx, string) (client.Action, error)
-})
+var (
+	open     = bridge.Open.(func(context.Context, sqldb.Driver, client.Config, func(context.Context, sqldb.Tx, client.Action) error) (*client.Client, error))
+	adopting = bridge.Adopting.(func(*client.Client, func(*sql.Tx) (sqldb.Tx, error)) *client.Client)
+)
 
 // New is [client.New] on pool.
 func New(ctx context.Context, pool *pgxpool.Pool, config Config) (*Client, error) {
@@ -54,7 +51,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, config Config) (*Client, error
 			return config.OnResolved(ctx, tx.Handle().(pgx.Tx), a)
 		}
 	}
-	c, err := core.New(ctx, driver, config.Config, onResolved)
+	c, err := open(ctx, driver, config.Config, onResolved)
 	if err != nil {
 		return nil, err
 	}
@@ -63,28 +60,25 @@ func New(ctx context.Context, pool *pgxpool.Pool, config Config) (*Client, error
 
 // Prepare is [client.Client.Prepare]: it journals req in tx, so that it commits with the caller's own writes or not at all.
 func (c *Client) Prepare(ctx context.Context, tx pgx.Tx, id string, req *http.Request) (client.Action, error) {
-	return within(tx, func(tx sqldb.Tx) (client.Action, error) { return core.Prepare(ctx, c.Client, tx, id, req) })
+	return c.in(tx).Prepare(ctx, nil, id, req)
 }
 
 // ApplyTx is [client.Client.ApplyTx]: it records news of an action in tx.
 func (c *Client) ApplyTx(ctx context.Context, tx pgx.Tx, id string, u client.Update) (client.Action, error) {
-	return within(tx, func(tx sqldb.Tx) (client.Action, error) { return core.Apply(ctx, c.Client, tx, id, u) })
+	return c.in(tx).ApplyTx(ctx, nil, id, u)
 }
 
 // GetTx is [client.Client.GetTx].
 func (c *Client) GetTx(ctx context.Context, tx pgx.Tx, id string) (client.Action, error) {
-	return within(tx, func(tx sqldb.Tx) (client.Action, error) { return core.Get(ctx, c.Client, tx, id) })
+	return c.in(tx).GetTx(ctx, nil, id)
 }
 
 // GetByKeyTx is [client.Client.GetByKeyTx].
 func (c *Client) GetByKeyTx(ctx context.Context, tx pgx.Tx, key string) (client.Action, error) {
-	return within(tx, func(tx sqldb.Tx) (client.Action, error) { return core.GetByKey(ctx, c.Client, tx, key) })
+	return c.in(tx).GetByKeyTx(ctx, nil, key)
 }
 
-func within(tx pgx.Tx, call func(sqldb.Tx) (client.Action, error)) (client.Action, error) {
-	own, err := pgxdb.Adopt(tx)
-	if err != nil {
-		return client.Action{}, fmt.Errorf("pgxclient: %w", err)
-	}
-	return call(own)
+// in returns a client that uses tx in place of the *sql.Tx that it is given.
+func (c *Client) in(tx pgx.Tx) *client.Client {
+	return adopting(c.Client, func(*sql.Tx) (sqldb.Tx, error) { return pgxdb.Adopt(tx) })
 }

@@ -1,5 +1,5 @@
 // Package bridge lets package pgxclient call what package client does not export.
 package bridge
 
-// Client is set by package client. Its methods have that package's types, which cannot be named here without a cycle.
-var Client any
+// These are client's functions of the same names. It sets them, since its types cannot be named here without a cycle.
+var Open, Adopting any

@@ -193,12 +193,18 @@ func (r Rules) ClaimAlert(p Progress, now time.Time) (Progress, bool) {
 	return p, true
 }
 
+// longestOpen is longer than a bank debit takes. An action that is still only acknowledged by then has probably lost its webhook.
+const longestOpen = 21 * 24 * time.Hour
+
 func (r Rules) alertAt(p Progress) (at time.Time, owed bool) {
-	at = p.UnknownSince.Add(r.UnknownAfter)
+	at, owed = p.UnknownSince.Add(r.UnknownAfter), p.InDoubt()
+	if p.known() == Acknowledged {
+		at, owed = p.Created.Add(longestOpen), true
+	}
 	if p.AlertHeldUntil.After(at) {
 		at = p.AlertHeldUntil
 	}
-	return at, p.InDoubt() && p.Alerted.IsZero()
+	return at, owed && p.Alerted.IsZero()
 }
 
 // Backoff returns a random pause for after that many attempts, from MinBackoff to MaxBackoff.

@@ -74,7 +74,7 @@ type Progress struct {
 	NotBefore time.Time // the end of the backoff, or of Retry-After
 	DoubtAt   time.Time // the end of the latest attempt that is in doubt
 
-	Verdict    Verdict   // the one that waits, or was last obeyed
+	Verdict    Verdict   // the one that waits, or was last obeyed or withdrawn
 	VerdictDue time.Time // when the one that waits is obeyed
 
 	UnknownSince   time.Time

@@ -259,11 +259,11 @@ func (w *world) drain() {
 			w.p.Alerted = w.now
 		}
 		idle := w.rules.Next(w.p, w.now) == Idle
-		if w.p.State.Final() || idle && (!w.p.Alerted.IsZero() || w.p.State == Acknowledged) {
+		if w.p.State.Final() || idle && !w.p.Alerted.IsZero() {
 			w.seen["ended "+string(w.p.State)]++
 			return
 		}
 		w.advance(max(w.rules.Due(w.p, w.now).Sub(w.now), 0))
 	}
-	w.require(false, "neither final, acknowledged nor alerted")
+	w.require(false, "neither final nor alerted")
 }

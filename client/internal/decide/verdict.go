@@ -21,7 +21,7 @@ func (p Progress) Waiting() bool { return !p.VerdictDue.IsZero() }
 // Withdraw drops a verdict that is waiting.
 func Withdraw(p Progress) Progress {
 	if p.Waiting() {
-		p.Verdict, p.VerdictDue = "", time.Time{}
+		p.Verdict, p.VerdictDue = "withdrawn", time.Time{}
 	}
 	return p
 }
