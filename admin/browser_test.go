@@ -29,13 +29,11 @@ func TestInChromium(t *testing.T) {
 	payouts, _ := stranded(t, "stripe", 24*time.Hour)
 	s := newShop(t, Config{Store: st, Clients: []*client.Client{payouts}})
 	site, c := s.serve(), &checkout{fail: true}
-	b.look("empty", newShop(t, Config{}).serve().url)
 	id, long := s.leave("cart-2001", c.run), s.leave("<i>"+strings.Repeat("w", 250), crash)
 	damaged := s.leave("damaged", crash)
 	st.faults[damaged] = store.ErrCorruptRecord
 	b.look("list", site.url)
 	b.look("request", site.url+"?id="+long)
-	b.look("missing", site.url+"?key=other")
 	b.look("operation", site.url+"?id="+id)
 
 	// With the keyboard alone: find the operation, and confirm its step.
@@ -52,8 +50,6 @@ func TestInChromium(t *testing.T) {
 	assert.True(t, strings.HasPrefix(b.eval("location.href"), site.url))
 	assert.Equal(t, 201, s.pay("cart-2001", c.run).Code)
 	assert.Equal(t, "ch_1", c.got.ID)
-
-	b.look("settled", site.url+"?id="+id)
 
 	// A search survives Back and a reload, and one verdict settles all that it finds.
 	for _, key := range []string{"cart-2002", "cart-2003", "cart-\u202e2004"} {
@@ -77,8 +73,6 @@ func TestInChromium(t *testing.T) {
 	b.click("Yes, clear these")
 	assert.Contains(t, b.eval("document.querySelector('h1').innerText"), "2 verdicts stored")
 	b.check("results")
-	b.click("POST /payments")
-	b.look("audit", site.url+"?view=audit")
 
 	// A body arrives as it was typed.
 	b.open(site.url + "?id=" + long)
@@ -90,8 +84,15 @@ func TestInChromium(t *testing.T) {
 	assert.Equal(t, "\n paid\n", s.pay(s.inspect(long).Key, crash).Body.String())
 	assert.Len(t, s.inspect(long).Verdicts[0].Reason, 600)
 
-	b.look("erase", site.url+"?view=erase")
 	b.look("action", site.url+"?account=stripe&id=payout-7")
+	if !looksAtAll() {
+		return // other tests read the remaining pages, which have the same layout
+	}
+	b.look("empty", newShop(t, Config{}).serve().url)
+	b.look("missing", site.url+"?key=other")
+	b.look("settled", site.url+"?id="+id)
+	b.look("audit", site.url+"?view=audit")
+	b.look("erase", site.url+"?view=erase")
 	o := s.order()
 	o.refundFails = errRefused
 	_, _ = o.Do(t.Context(), "tenant", "k", "refuse")
@@ -101,6 +102,8 @@ func TestInChromium(t *testing.T) {
 	st.faults[damaged] = errCut
 	b.look("failing", site.url)
 }
+
+func looksAtAll() bool { return testenv.Full() || os.Getenv("IDEMPOTENCY_SCREENSHOTS") != "" }
 
 // A browser is one tab of headless Chromium, driven through the DevTools protocol on a pair of pipes.
 type browser struct {
@@ -229,7 +232,7 @@ func (b *browser) check(name string) {
 		name, scheme, background string
 		width                    int
 	}{{"wide", "light", "rgb(246, 246, 244)", 960}, {"phone", "dark", "rgb(22, 23, 26)", 360}} {
-		if screen.name == "wide" && !testenv.Full() && name != "operation" && os.Getenv("IDEMPOTENCY_SCREENSHOTS") == "" {
+		if screen.name == "wide" && name != "operation" && !looksAtAll() {
 			continue // what fits a phone fits a desktop
 		}
 		b.call("Emulation.setDeviceMetricsOverride", `{"width":%d,"height":600,"deviceScaleFactor":1,"mobile":false}`, screen.width)

@@ -63,10 +63,10 @@ func (s *settlement) ownConsequence() string {
 // undoing says which of the finished steps a refusal undoes.
 func (s *settlement) undoing(next string) string {
 	var undone, kept []string
-	for _, step := range slices.Backward(s.on.book.Steps) {
+	for i, step := range slices.Backward(s.on.book.Steps) {
 		if step.HasUndo && step.TookEffect() {
 			undone = append(undone, step.Name)
-		} else if step.Kind == notes.StepKind && step.TookEffect() {
+		} else if step.Kind == notes.StepKind && (step.TookEffect() || s.on.Steps[i].State == StepDone) { // or its function has completed since
 			kept = append(kept, step.Name)
 		}
 	}

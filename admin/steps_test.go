@@ -226,6 +226,7 @@ func TestCallIsSettledInItsOwnOperation(t *testing.T) {
 		assert.ErrorContains(t, s.Confirm(t.Context(), caller, byAlice), called, "the function has yet to run")
 		require.NoError(t, call(t.Context()))
 		assert.Equal(t, StepDone, s.inspect(caller).Steps[0].State)
+		assert.Contains(t, s.Preview(t.Context(), KindFail, byAlice, caller)[0].Effect, `There is no undo for "refund"`)
 		assert.Empty(t, s.list(), "a request whose only steps are completed functions is no doubt")
 		assert.Equal(t, 201, s.pay("k", call).Code)
 		assert.Equal(t, 2, *runs)

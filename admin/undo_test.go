@@ -131,6 +131,8 @@ func TestStuckUndo(t *testing.T) {
 		op := s.list()[0]
 		assert.Equal(t, []any{StateUndoing, "charge", o.refundKeys[0]}, []any{op.State, op.Steps[1].Undoes, op.Steps[1].Key})
 		assert.Contains(t, op.Summary, `the undo of step "charge"`)
+		_, page := s.serve().send(asBrowser, "?id="+o.id, "")
+		assert.Equal(t, "undo charge", formOf(t, page, "clear").Get("step"))
 		assert.Error(t, s.Confirm(t.Context(), o.id, byAlice.step("charge")), "that could be meant of the charge")
 		assert.Error(t, s.Confirm(t.Context(), o.id, byAlice.with(0, "1")), "it never goes forward again")
 
@@ -169,6 +171,8 @@ func TestWaitingIsShownAndIsNoDoubt(t *testing.T) {
 		op := s.inspect(o.id)
 		assert.Equal(t, []any{StateWaiting, []string{"paid"}}, []any{op.State, op.WaitsFor})
 		assert.Contains(t, op.Summary, `waits for the signal "paid" until`)
+		_, page := s.serve().send(asBrowser, "?waiting=1", "")
+		assert.Contains(t, page, `>waiting</span>`)
 		assert.ErrorIs(t, s.Clear(t.Context(), o.id, byAlice), ErrNotInDoubt)
 		stats, err := s.Stats(t.Context())
 		require.NoError(t, err)

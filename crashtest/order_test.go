@@ -112,6 +112,7 @@ func TestRunEndsAnOrderThatNobodyRetries(t *testing.T) {
 }
 
 func TestRunIsKilledWhileItRecoversAnUndo(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	s, twice := shop{nil, []once.StepOption{once.KeyLifetime(24 * time.Hour)}, sameKey, refuses, true}, 0
 	crashtest.Run(t, func(t *testing.T) crashtest.Scenario {
@@ -120,7 +121,7 @@ func TestRunIsKilledWhileItRecoversAnUndo(t *testing.T) {
 		scenario.OneFault = false
 		return scenario
 	})
-	assert.True(t, twice > 0 || testing.Short())
+	assert.Positive(t, twice)
 }
 
 func TestMistakesInAnUndoFail(t *testing.T) {
