@@ -17,6 +17,7 @@ import (
 
 	"github.com/idempotency/idempotency/client"
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/keyring"
 )
 
@@ -174,6 +175,7 @@ func TestWhatCannotBeOpenedIsNeitherSentNorChanged(t *testing.T) {
 }
 
 func TestRunReportsWhatItCannotOpenOnceAndGoesOn(t *testing.T) {
+	testenv.Slow(t)
 	f := onOne(t)
 	sent := make(chan struct{})
 	remote := newRemote(t, func(http.ResponseWriter, *http.Request) { sent <- struct{}{} })

@@ -279,3 +279,15 @@ func TestAStalledSenderSendsNothingAfterItsMarkExpires(t *testing.T) {
 	assert.Equal(t, 2, a.Attempts)
 	assert.Len(t, remote.requests(), 1)
 }
+
+// An attempt that never left gives its number back, so another can have the same by the time that a save is repeated.
+func TestAnUnsentAttemptLeavesAnothersMarkAlone(t *testing.T) {
+	f := onOne(t)
+	c := f.client(t, client.Config{Authorize: func(*http.Request, time.Time) error {
+		f.exec(t, "UPDATE idempotency_actions SET held_until = held_until + 1000")
+		return errors.New("no token")
+	}})
+	a, err := c.Do(t.Context(), "a", post(newRemote(t, created).URL, ""))
+	assert.ErrorContains(t, err, "under way elsewhere")
+	assert.Equal(t, 1, a.Attempts)
+}

@@ -18,7 +18,7 @@ import (
 
 // A provider's event carries the key, and settles the action in the transaction that records the event.
 func ExampleClient_ApplyTx() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	c, err := client.New(ctx, db, client.Config{})
@@ -48,7 +48,7 @@ func ExampleClient_ApplyTx() {
 
 // The remote has neither keys nor a lookup, so a lost reply ends in an alert.
 func ExampleClient_Run() {
-	db, api, alerts := openJournal(), startAPI(), make(chan client.Action, 1)
+	db, api, alerts := openJournal(), startAPI(1), make(chan client.Action, 1)
 	defer db.Close()
 	defer api.Close()
 	ctx, stop := context.WithCancel(context.Background())
@@ -75,7 +75,7 @@ func ExampleClient_Run() {
 }
 
 func ExampleClient_ListUnresolved() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	c, err := client.New(ctx, db, client.Config{})
@@ -96,7 +96,7 @@ func ExampleClient_ListUnresolved() {
 }
 
 func ExampleClient_Retry() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	c, err := client.New(ctx, db, client.Config{KeyLifetime: 24 * time.Hour, MaxAttempts: 1})
@@ -117,7 +117,7 @@ func ExampleClient_Retry() {
 }
 
 func ExampleClient_Prune() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	c, err := client.New(ctx, db, client.Config{Retention: time.Millisecond}) // yours should be months
@@ -139,7 +139,7 @@ func ExampleClient_Prune() {
 }
 
 func ExampleConfig_cipher() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(0)
 	defer db.Close()
 	defer api.Close()
 	key := []byte("32 random bytes, from your vault")

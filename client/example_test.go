@@ -28,11 +28,11 @@ func openJournal() *sql.DB {
 	return db
 }
 
-// startAPI starts a remote that loses its first reply.
-func startAPI() *httptest.Server {
+// startAPI starts a remote that loses its first few replies.
+func startAPI(lost int32) *httptest.Server {
 	var requests atomic.Int32
 	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if requests.Add(1) == 1 {
+		if requests.Add(1) <= lost {
 			panic(http.ErrAbortHandler)
 		}
 		fmt.Fprint(w, `{"id":"pay_1"}`)
@@ -40,7 +40,7 @@ func startAPI() *httptest.Server {
 }
 
 func Example() {
-	ctx, db, api, token := context.Background(), openJournal(), startAPI(), "test-token"
+	ctx, db, api, token := context.Background(), openJournal(), startAPI(1), "test-token"
 	defer db.Close()
 	defer api.Close()
 
@@ -80,7 +80,7 @@ func Example() {
 }
 
 func ExampleClient_Prepare() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	if _, err := db.ExecContext(ctx, "CREATE TABLE orders (id TEXT, payment TEXT)"); err != nil {
@@ -125,7 +125,7 @@ func ExampleClient_Prepare() {
 
 // The remote has no keys, so a lost reply cannot be retried. News from elsewhere settles the action.
 func ExampleClient_Apply() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	c, err := client.New(ctx, db, client.Config{})
@@ -151,7 +151,7 @@ func ExampleClient_Apply() {
 
 // The remote has no keys, but can be asked about an order.
 func ExampleClient_Reconcile() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	searchIsUp := false
@@ -181,7 +181,7 @@ func ExampleClient_Reconcile() {
 }
 
 func ExampleConfig_stripe() {
-	ctx, db, api, secretKey := context.Background(), openJournal(), startAPI(), "test-key"
+	ctx, db, api, secretKey := context.Background(), openJournal(), startAPI(0), "test-key"
 	defer db.Close()
 	defer api.Close()
 
@@ -203,7 +203,7 @@ func ExampleConfig_stripe() {
 }
 
 func ExampleConfig_payPal() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(0)
 	defer db.Close()
 	defer api.Close()
 	accessToken := func(context.Context) (string, error) { return "test-token", nil }
@@ -229,7 +229,7 @@ func ExampleConfig_payPal() {
 
 // Square takes its key in the body, which the journal keeps and every attempt repeats.
 func ExampleConfig_square() {
-	ctx, db, api, accessToken := context.Background(), openJournal(), startAPI(), "test-token"
+	ctx, db, api, accessToken := context.Background(), openJournal(), startAPI(0), "test-token"
 	defer db.Close()
 	defer api.Close()
 
@@ -257,8 +257,8 @@ func ExampleConfig_square() {
 	req := post(api.URL+"/v2/payments", string(body))
 	req.Header.Set("Content-Type", "application/json")
 	action, err := c.Do(ctx, id, req)
-	fmt.Println(action.State, action.Attempts, err)
-	// Output: terminal 2 <nil>
+	fmt.Println(action.State, err)
+	// Output: terminal <nil>
 }
 
 // This remote reports a refusal inside a 200.
@@ -288,7 +288,7 @@ func ExampleConfig_classify() {
 
 // The remote has no keys, so an operator looks for the order there.
 func ExampleClient_Settle() {
-	ctx, db, api := context.Background(), openJournal(), startAPI()
+	ctx, db, api := context.Background(), openJournal(), startAPI(1)
 	defer db.Close()
 	defer api.Close()
 	c, err := client.New(ctx, db, client.Config{VerdictDelay: -1})

@@ -88,6 +88,7 @@ func TestReconcileWorksThroughABacklog(t *testing.T) {
 }
 
 func TestRunSendsNewActionsWhileOthersAreStuck(t *testing.T) {
+	testenv.Slow(t)
 	onEach(t, func(t *testing.T, f *fixture) {
 		stuck, sent := make(chan struct{}, 2), make(chan struct{})
 		remote := newRemote(t, hangUp, answer(429, ""), func(http.ResponseWriter, *http.Request) { close(sent) })
@@ -109,6 +110,7 @@ func TestRunSendsNewActionsWhileOthersAreStuck(t *testing.T) {
 }
 
 func TestRunOutlivesAFailure(t *testing.T) {
+	testenv.Slow(t)
 	f := onOne(t)
 	c := f.client(t, client.Config{})
 	sent := make(chan struct{})

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 func gzipped(text string) string {
@@ -23,7 +24,10 @@ func gzipped(text string) string {
 }
 
 func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
+	testenv.Slow(t)
 	f := onOne(t)
+	retrying := f.client(t, client.Config{KeyLifetime: time.Hour, MaxResponseBytes: 200})
+	once := f.client(t, client.Config{MaxAttempts: 1, MaxResponseBytes: 200})
 	const completing = `{"name":"UNPROCESSABLE_ENTITY","details":[{"issue":"ORDER_COMPLETION_IN_PROGRESS"}]}`
 	for name, c := range map[string]struct {
 		answer   http.HandlerFunc
@@ -54,13 +58,12 @@ func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
 		"499":                    {answer(499, ""), client.CategoryServer},
 	} {
 		t.Run(name, func(t *testing.T) {
-			do := func(id string, config client.Config, answers ...http.HandlerFunc) (client.Action, error) {
+			do := func(id string, sender *client.Client, answers ...http.HandlerFunc) (client.Action, error) {
 				req := post(newRemote(t, answers...).URL, "")
 				req.Header.Set("Accept-Encoding", "gzip") // so the transport leaves the body as it is
-				config.MaxResponseBytes = 200
-				return f.client(t, config).Do(t.Context(), id, req)
+				return sender.Do(t.Context(), name+" "+id, req)
 			}
-			a, err := do("retried", client.Config{KeyLifetime: time.Hour}, c.answer, created)
+			a, err := do("retried", retrying, c.answer, created)
 			require.NoError(t, err)
 			assert.Equal(t, 2, a.Attempts)
 
@@ -68,7 +71,7 @@ func TestAnAnswerThatInvitesARetryIsNoRefusal(t *testing.T) {
 			if c.category == client.CategoryInProgress || c.category == client.CategoryServer {
 				want = client.ErrUnknown
 			}
-			a, err = do("once", client.Config{MaxAttempts: 1}, c.answer)
+			a, err = do("once", once, c.answer)
 			requireOutcome(t, want, err)
 			assert.Equal(t, c.category, a.Category)
 		})

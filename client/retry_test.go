@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 // outage answers status until it is ended.
@@ -125,6 +126,7 @@ func TestAGrantOutlastsItsCallAndKeepsRetryAfter(t *testing.T) {
 }
 
 func TestKeepTryingForOutlastsAnOutage(t *testing.T) {
+	testenv.Slow(t)
 	f := onOne(t)
 	for name, c := range map[string]struct {
 		status        int

@@ -31,16 +31,16 @@ func requireOutcome(t *testing.T, want, err error) {
 func TestEachAnswerHasItsRule(t *testing.T) {
 	f := onOne(t)
 	type answers = []http.HandlerFunc
-	keyed, keyless := client.Config{KeyLifetime: time.Hour, MaxAttempts: 3}, client.Config{MaxAttempts: 3}
-	settled := client.Config{MaxAttempts: 3, Lookup: notFound, SettleTime: -1}
-	asking := client.Config{MaxAttempts: 3, Lookup: notFound, KeyLifetime: time.Hour}
-	inBody := client.Config{Classify: func(r client.Result) client.Category {
+	keyed, keyless := f.client(t, client.Config{KeyLifetime: time.Hour, MaxAttempts: 3}), f.client(t, client.Config{MaxAttempts: 3})
+	settled := f.client(t, client.Config{MaxAttempts: 3, Lookup: notFound, SettleTime: -1})
+	asking := f.client(t, client.Config{MaxAttempts: 3, Lookup: notFound, KeyLifetime: time.Hour})
+	inBody := f.client(t, client.Config{Classify: func(r client.Result) client.Category {
 		return client.Category(bytes.TrimPrefix(r.Body, []byte(r.Header.Get("Prefix"))))
-	}}
+	}})
 	brokenOff := answer(200, "half", "Content-Length", "100")
 
 	for name, c := range map[string]struct {
-		config   client.Config
+		sender   *client.Client
 		answers  answers
 		state    client.State
 		err      error
@@ -81,18 +81,18 @@ func TestEachAnswerHasItsRule(t *testing.T) {
 		"lost, 422":            {keyed, answers{hangUp, answer(422, "no funds")}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
 		"lost, 422 mismatch":   {keyed, answers{hangUp, answer(422, `{"code":"idempotency_mismatch"}`)}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
 		"lost, 422 captured":   {keyed, answers{hangUp, answer(422, `ORDER_ALREADY_CAPTURED`)}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
-		"lost, found":          {client.Config{KeyLifetime: time.Hour, Lookup: finds(client.Terminal)}, answers{hangUp}, client.Terminal, nil, 1, client.CategoryTransport},
-		"lost, found open":     {client.Config{Lookup: finds(client.Acknowledged)}, answers{hangUp}, client.Acknowledged, nil, 1, client.CategoryTransport},
-		"lost, found as what":  {client.Config{KeyLifetime: time.Hour, Lookup: finds("")}, answers{hangUp}, client.Unknown, client.ErrUnknown, 1, client.CategoryTransport},
-		"missing, too soon":    {client.Config{Lookup: notFound}, answers{hangUp, created}, client.Unknown, client.ErrUnknown, 1, client.CategoryTransport},
-		"missing, with a key":  {client.Config{KeyLifetime: time.Hour, Lookup: notFound}, answers{hangUp, created}, client.Terminal, nil, 2, client.CategorySuccess},
-		"missing, but slow":    {client.Config{KeyLifetime: time.Hour, Lookup: notFound, MaxAttempts: 2}, answers{hangUp, answer(409, "", "Retry-After", "0")}, client.Unknown, client.ErrUnknown, 2, client.CategoryInProgress},
+		"lost, found":          {f.client(t, client.Config{KeyLifetime: time.Hour, Lookup: finds(client.Terminal)}), answers{hangUp}, client.Terminal, nil, 1, client.CategoryTransport},
+		"lost, found open":     {f.client(t, client.Config{Lookup: finds(client.Acknowledged)}), answers{hangUp}, client.Acknowledged, nil, 1, client.CategoryTransport},
+		"lost, found as what":  {f.client(t, client.Config{KeyLifetime: time.Hour, Lookup: finds("")}), answers{hangUp}, client.Unknown, client.ErrUnknown, 1, client.CategoryTransport},
+		"missing, too soon":    {f.client(t, client.Config{Lookup: notFound}), answers{hangUp, created}, client.Unknown, client.ErrUnknown, 1, client.CategoryTransport},
+		"missing, with a key":  {f.client(t, client.Config{KeyLifetime: time.Hour, Lookup: notFound}), answers{hangUp, created}, client.Terminal, nil, 2, client.CategorySuccess},
+		"missing, but slow":    {f.client(t, client.Config{KeyLifetime: time.Hour, Lookup: notFound, MaxAttempts: 2}), answers{hangUp, answer(409, "", "Retry-After", "0")}, client.Unknown, client.ErrUnknown, 2, client.CategoryInProgress},
 		"missing, key, 400":    {asking, answers{hangUp, answer(400, "")}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
 		"missing, key, 409":    {asking, answers{hangUp, answer(409, "")}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
 		"missing, duplicate":   {asking, answers{hangUp, answer(400, "Duplicate order sent.")}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
 		"missing, key, spent":  {asking, answers{hangUp}, client.Unknown, client.ErrUnknown, 3, client.CategoryTransport},
 		"lost, 422 paid":       {keyed, answers{hangUp, answer(422, "Invoice is already paid")}, client.Unknown, client.ErrUnknown, 3, client.CategoryValidation},
-		"lost, brief key":      {client.Config{KeyLifetime: 30 * time.Second}, answers{hangUp, created}, client.Terminal, nil, 2, client.CategorySuccess},
+		"lost, brief key":      {f.client(t, client.Config{KeyLifetime: 30 * time.Second}), answers{hangUp, created}, client.Terminal, nil, 2, client.CategorySuccess},
 		"missing":              {settled, answers{hangUp, created}, client.Terminal, nil, 2, client.CategorySuccess},
 		"missing, 400":         {settled, answers{hangUp, answer(400, "")}, client.Rejected, client.ErrRejected, 2, client.CategoryValidation},
 		"missing always":       {settled, answers{hangUp}, client.Rejected, client.ErrRejected, 3, client.CategoryTransport},
@@ -102,7 +102,7 @@ func TestEachAnswerHasItsRule(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			remote := newRemote(t, c.answers...)
-			a, err := f.client(t, c.config).Do(t.Context(), "a", post(remote.URL, "buy"))
+			a, err := c.sender.Do(t.Context(), name, post(remote.URL, "buy"))
 			requireOutcome(t, c.err, err)
 			assert.Equal(t, c.state, a.State)
 			assert.Equal(t, c.attempts, a.Attempts)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/client"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 func summary(t *testing.T, c *client.Client, id string) client.Summary {
@@ -186,6 +187,7 @@ func TestAVerdictOfNoEffectWaitsForASlowRequest(t *testing.T) {
 }
 
 func TestRunSettlesAConflictWithoutResolvingItAgain(t *testing.T) {
+	testenv.Slow(t)
 	onEach(t, func(t *testing.T, f *fixture) {
 		c := f.client(t, client.Config{OnResolved: f.ledger(t, new(error)), VerdictDelay: -1})
 		f.prepare(t, c, "http://127.0.0.1", "confirm", "fail")

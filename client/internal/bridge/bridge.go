@@ -2,4 +2,7 @@
 package bridge
 
 // These are client's functions of the same names. It sets them, since its types cannot be named here without a cycle.
-var Open, Adopting any
+var (
+	Open     any
+	Adopting any
+)
