@@ -69,6 +69,9 @@ func TestAtomicEndings(t *testing.T) {
 			case "commit, then panic":
 				assert.NoError(t, tx.commit())
 				panic(key)
+			case "commit, then decline":
+				assert.NoError(t, tx.commit())
+				w.WriteHeader(http.StatusPaymentRequired)
 			case "declined":
 				w.WriteHeader(http.StatusPaymentRequired)
 			case "declined after an error":
@@ -90,9 +93,11 @@ func TestAtomicEndings(t *testing.T) {
 			s.paidOnce(key, post(s.url, key))
 		}
 		post(s.url+"/other", "plain").isRefusal(t, idempotency.ErrMismatch)
-		post(s.url, "commit, then panic")
-		post(s.url, "commit, then panic", "X-Retry").isRefusal(t, idempotency.ErrUnreplayable)
-		assert.Len(t, s.payments("commit, then panic"), 1)
+		for _, key := range []string{"commit, then panic", "commit, then decline"} {
+			assert.NotEqual(t, http.StatusPaymentRequired, post(s.url, key).status, "it has paid")
+			post(s.url, key, "X-Retry").isRefusal(t, idempotency.ErrUnreplayable)
+			assert.Len(t, s.payments(key), 1)
+		}
 
 		for _, key := range []string{"declined", "declined after an error", "declined after a rollback"} {
 			assert.Equal(t, http.StatusPaymentRequired, post(s.url, key).status, key)

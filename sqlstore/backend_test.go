@@ -199,11 +199,11 @@ func (tx transaction) rollback() error {
 	return tx.pgx.Rollback(context.Background())
 }
 
-// awaitLockWait returns when a session on PostgreSQL is waiting for a lock.
+// awaitLockWait returns when a session is waiting for a lock.
 func (db *database) awaitLockWait(t *testing.T) {
 	waiting := `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
 	if db.source.IsMySQL() {
-		waiting = `SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE%'`
+		waiting = `SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT lease%'`
 	}
 	require.Eventually(t, func() bool { return db.text(t, waiting) == "1" }, patience, 5*time.Millisecond)
 }

@@ -85,35 +85,139 @@ func TestUnrelatedKeysDoNotWait(t *testing.T) {
 	})
 }
 
+// A stock has two rows, and a rival's open transaction holds the second.
+type stock struct {
+	t     *testing.T
+	rival *sql.Tx
+}
+
+func newStock(t *testing.T, source backend) stock {
+	db := source.Open(t)
+	db.exec(t, `CREATE TABLE IF NOT EXISTS stock (n INTEGER PRIMARY KEY, sold INTEGER); REPLACE INTO stock VALUES (1, 0), (2, 0);
+		CREATE TABLE IF NOT EXISTS weight (n INTEGER)`)
+	rival, err := db.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = rival.Rollback() })
+	// InnoDB rolls the smaller transaction back.
+	_, err = rival.Exec(`UPDATE stock SET sold = 1 WHERE n = 2; INSERT INTO weight VALUES (0)` + strings.Repeat(", (0)", 100))
+	require.NoError(t, err)
+	return stock{t, rival}
+}
+
+func (s stock) sell(tx transaction, n int) error {
+	return tx.exec(s.t.Context(), fmt.Sprint(`UPDATE stock SET sold = 2 WHERE n = `, n))
+}
+
+func (s stock) deadlock(tx transaction) {
+	assert.NoError(s.t, s.sell(tx, 1))
+	var waiting sync.WaitGroup
+	waiting.Go(func() { _, _ = s.rival.Exec(`UPDATE stock SET sold = 1 WHERE n = 1`) })
+	assert.ErrorContains(s.t, s.sell(tx, 2), "Deadlock")
+	waiting.Wait()
+}
+
+// eachMode gives test the ordinary and the atomic mode, in both of which a retry may run.
+func eachMode(t *testing.T, test func(t *testing.T, source backend, open func(http.HandlerFunc) *shop)) {
+	t.Parallel()
+	for name, newMode := range map[string]func(*testing.T, *database, idempotency.Config, http.HandlerFunc) *shop{
+		"atomic": newAtomicShop,
+		"ordinary": func(t *testing.T, db *database, cfg idempotency.Config, h http.HandlerFunc) *shop {
+			return newShop(t, db, cfg, h)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onMySQL(t, func(t *testing.T, source backend) {
+				test(t, source, func(h http.HandlerFunc) *shop { return newMode(t, source.open(t, 4), idempotency.Config{}, h) })
+			})
+		})
+	}
+}
+
 func TestMySQLNeverStoresASuccessAfterALockError(t *testing.T) {
-	onMySQL(t, func(t *testing.T, source backend) {
-		rival, err := source.Open(t).BeginTx(t.Context(), nil)
-		require.NoError(t, err)
-		defer func() { _ = rival.Rollback() }()
-		s := newShop(t, single(t, source), idempotency.Config{OnAbandoned: idempotency.AbandonedRerun}, payThen(func(_ http.ResponseWriter, r *http.Request, tx transaction) {
-			sell := func(n int) error { return tx.exec(r.Context(), fmt.Sprint(`UPDATE stock SET sold = 2 WHERE n = `, n)) }
-			if r.Header.Get("Idempotency-Key") == "timeout" {
+	eachMode(t, func(t *testing.T, source backend, open func(http.HandlerFunc) *shop) {
+		stock := newStock(t, source)
+		s := open(payThen(func(_ http.ResponseWriter, r *http.Request, tx transaction) {
+			key := r.Header.Get("Idempotency-Key")
+			if key == "deadlock" {
+				stock.deadlock(tx)
+			} else {
 				assert.NoError(t, tx.exec(r.Context(), `SET innodb_lock_wait_timeout = 1`))
-				assert.ErrorContains(t, sell(2), "Lock wait timeout")
+				assert.ErrorContains(t, stock.sell(tx, 2), "Lock wait timeout")
+			}
+			if key == "timeout, with the limit changed back" {
+				assert.NoError(t, tx.exec(r.Context(), `SET innodb_lock_wait_timeout = DEFAULT`))
+			}
+			if key != "last statement" {
+				assert.NoError(t, tx.exec(r.Context(), payment("after "+key, key)))
+			}
+		}))
+		var wg sync.WaitGroup
+		for _, key := range []string{"deadlock", "timeout", "timeout, with the limit changed back", "last statement"} {
+			wg.Go(func() { assert.Equal(t, http.StatusServiceUnavailable, post(s.url, key).status, key) })
+			if key == "deadlock" {
+				wg.Wait()
+			}
+			defer func() { s.paidOnce(key, retry(s.url, key)) }()
+		}
+		wg.Wait()
+		assert.Equal(t, "0 1", s.db.text(t, `SELECT CONCAT(count(*), ' ', @@autocommit + 0) FROM payments`))
+	})
+}
+
+func TestMySQLHandlerMayGoOnAfterAnotherError(t *testing.T) {
+	onMySQL(t, func(t *testing.T, source backend) {
+		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(_ http.ResponseWriter, r *http.Request, tx transaction) {
+			assert.ErrorContains(t, tx.exec(r.Context(), `INSERT INTO payments SELECT * FROM payments`), "Duplicate")
+		}))
+		for range 20 { // a machine so slow that the transaction lasts a second may see another test's timeout
+			if r := post(s.url, "k"); r.status != http.StatusServiceUnavailable {
+				s.paidOnce("k", r)
 				return
 			}
-			assert.NoError(t, sell(1))
-			var waiting sync.WaitGroup
-			waiting.Go(func() { _, _ = rival.Exec(`UPDATE stock SET sold = 1 WHERE n = 1`) })
-			assert.ErrorContains(t, sell(2), "Deadlock")
-			waiting.Wait()
-			assert.NoError(t, tx.exec(r.Context(), payment("after", "deadlock")))
-		}))
-		s.exec(`CREATE TABLE stock (n INTEGER PRIMARY KEY, sold INTEGER); INSERT INTO stock VALUES (1, 0), (2, 0); CREATE TABLE weight (n INTEGER)`)
-		// InnoDB rolls the smaller transaction back.
-		_, err = rival.Exec(`UPDATE stock SET sold = 1 WHERE n = 2; INSERT INTO weight VALUES (0)` + strings.Repeat(", (0)", 100))
-		require.NoError(t, err)
-		for _, key := range []string{"deadlock", "timeout"} {
-			post(s.url, key).isRefusal(t, idempotency.ErrStoreUnavailable)
-			assert.Empty(t, s.payments(key), key)
-			s.paidOnce(key, retry(s.url, key))
 		}
-		assert.Equal(t, "1", s.db.text(t, `SELECT @@autocommit`))
+		t.Error(s.logged())
+	})
+}
+
+func TestMySQLNeverRepeatsWhatWasCommittedAfterADeadlock(t *testing.T) {
+	eachMode(t, func(t *testing.T, source backend, open func(http.HandlerFunc) *shop) {
+		stock := newStock(t, source)
+		s := open(payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
+			key := r.Header.Get("Idempotency-Key")
+			stock.deadlock(tx)
+			assert.NoError(t, tx.exec(r.Context(), payment("after "+key, key)))
+			if key == "DDL" {
+				assert.NoError(t, tx.exec(r.Context(), `CREATE TABLE other (n INTEGER)`))
+			} else if assert.NoError(t, tx.commit()); key == "DoNotStore" {
+				idempotency.DoNotStore(r.Context())
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+		}))
+		for _, key := range []string{"Commit", "DDL", "DoNotStore"} {
+			assert.Equal(t, http.StatusServiceUnavailable, post(s.url, key).status, key)
+			s.exec(endLeases)
+			retry(s.url, key).isRefusal(t, idempotency.ErrOutcomeUnknown)
+			assert.Equal(t, []string{"after " + key}, s.payments(key))
+			require.NoError(t, stock.rival.Rollback())
+			stock = newStock(t, source)
+		}
+	})
+}
+
+// When a page splits, MySQL turns the lock on a row into a lock on the gap before it.
+func TestMySQLOpenTransactionsLockNoRecord(t *testing.T) {
+	onMySQL(t, func(t *testing.T, source backend) {
+		books := newShop(t, source.Open(t), idempotency.Config{}, pay)
+		r := startRun(t, newStore(t, books.db), newClaim("op", 1))
+		r.write(r.slot, "")
+		books.exec(`SELECT 1 FROM idempotency_records FOR UPDATE NOWAIT; UPDATE idempotency_records SET lease_ends_at = 0, expires_at = 1`)
+		other := *r
+		other.store = newStore(t, books.db)
+		pruned, err := other.store.Prune(t.Context())
+		require.NoError(t, err)
+		assert.Zero(t, pruned)
+		assert.Equal(t, store.StateLocked, other.rival())
+		require.NoError(t, r.complete())
 	})
 }
 

@@ -3,12 +3,11 @@ package sqldb
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
+	"time"
 )
 
 // This file makes up for the ways of MySQL and MariaDB. Their scripts can rely on this:
@@ -17,6 +16,7 @@ import (
 //     IGNORE, it counts the same under clientFoundRows, and hides no other fault.
 //   - A statement with NOWAIT finds or changes no row if it would have to wait.
 //   - A named lock in @idempotency_lock, which a user's transaction begins by setting, is released when that has ended.
+//   - A user's transaction has the savepoint idempotency_claimed, which follows its first script.
 //   - A script of one statement runs at the connection's level. It must lock only by a whole primary key, or it would lock gaps.
 //
 // An UPDATE counts only rows that it changes, so one that is a condition must always change something.
@@ -61,10 +61,10 @@ func (s Statement) meansNoRow(err error) bool {
 // setUpMySQL refuses a session or a database on which transactions would not hold.
 func (db *DB) setUpMySQL(ctx context.Context) error {
 	var autocommit, seesOnlySnapshot bool
-	var packet int
+	var packet, lockWait int
 	var level, engine, table string
 	err := errors.Join(
-		ask(ctx, db.driver, "SELECT @@autocommit, @@max_allowed_packet", &autocommit, &packet),
+		ask(ctx, db.driver, "SELECT @@autocommit, @@max_allowed_packet, @@innodb_lock_wait_timeout", &autocommit, &packet, &lockWait),
 		ask(ctx, db.driver, "SHOW VARIABLES WHERE variable_name IN ('transaction_isolation', 'tx_isolation')", new(string), &level),
 		ask(ctx, db.driver, "SELECT table_name, engine FROM information_schema.tables WHERE table_schema = DATABASE() AND engine <> 'InnoDB'", &table, &engine),
 	)
@@ -82,106 +82,8 @@ func (db *DB) setUpMySQL(ctx context.Context) error {
 	_ = ask(ctx, db.driver, "SELECT @@innodb_snapshot_isolation", &seesOnlySnapshot) // only MariaDB has it
 
 	db.own, db.standard = sql.LevelReadCommitted, isolationNamed(strings.ReplaceAll(strings.ToLower(level), "-", " "))
-	db.shared = mysqlDriver{db.driver.(sqlDriver), seesOnlySnapshot}
+	db.shared = mysqlDriver{db.driver.(sqlDriver), seesOnlySnapshot, min(time.Duration(lockWait), 1) * time.Second}
 	// Escaping can double a value, and 64 MiB is the driver's own limit.
 	db.maxValue = min(packet, 64<<20) / 2 * 15 / 16
 	return nil
-}
-
-// prefixed puts text before each statement.
-type prefixed struct {
-	querier
-	text string
-}
-
-func (p prefixed) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return p.querier.ExecContext(ctx, p.text+query, args...)
-}
-
-func (p prefixed) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return p.querier.QueryContext(ctx, p.text+query, args...)
-}
-
-// A mysqlDriver begins the transactions that the user's code shares.
-type mysqlDriver struct {
-	sqlDriver
-	// MariaDB then refuses to lock a row that has changed since the snapshot, as a record has whose lease was renewed.
-	seesOnlySnapshot bool
-}
-
-// Begin guards against InnoDB's rolling a transaction back by itself, as it does after a deadlock. database/sql does not notice,
-// and each later statement would commit alone. With autocommit off they begin another transaction, which lacks our trace.
-func (d mysqlDriver) Begin(ctx context.Context, level sql.IsolationLevel, first Script) (Tx, Result, error) {
-	conn, err := d.db.Conn(ctx)
-	if err != nil {
-		return nil, Result{}, err
-	}
-	life, cut := context.WithCancel(context.WithoutCancel(ctx))
-	own, reset := &sqlTx{cut: cut}, "SET autocommit = 1"
-	if len(first) > 0 && first[0].startsWith("SET @idempotency_lock") {
-		reset += ", @idempotency_lock = IF(@idempotency_lock IS NULL, NULL, NULLIF(RELEASE_LOCK(@idempotency_lock), 1))"
-	}
-	own.release = sync.OnceFunc(func() {
-		defer cut()
-		var err error
-		if own.tx != nil && !own.committed.Load() && own.tx.Rollback() != nil {
-			_, err = conn.ExecContext(life, "ROLLBACK") // turning autocommit on would commit what is still open
-		}
-		if err == nil {
-			_, err = conn.ExecContext(life, reset)
-		}
-		if err != nil {
-			_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // keeps it out of the pool
-		}
-		_ = conn.Close()
-	})
-	stop := context.AfterFunc(ctx, cut)
-	if _, err = conn.ExecContext(life, "SET autocommit = 0"); err == nil {
-		own.tx, err = conn.BeginTx(life, &sql.TxOptions{Isolation: level})
-	}
-	if stop(); err != nil {
-		own.release()
-		return nil, Result{}, err
-	}
-	if d.seesOnlySnapshot {
-		own.prefix = "SET STATEMENT innodb_snapshot_isolation = OFF FOR "
-	}
-	result, err := own.Run(ctx, first)
-	if err != nil {
-		_ = Close(ctx, own)
-		return nil, Result{}, err
-	}
-	return mysqlTx{own}, result, nil
-}
-
-// A mysqlTx does not go on straight after a lock timeout. That undoes only its own statement,
-// so code that has ignored the error would store a success without that write.
-type mysqlTx struct{ *sqlTx }
-
-var errIgnoredTimeout = errors.New("a statement in the transaction has timed out waiting for a lock, and its error was ignored")
-
-func (t mysqlTx) checkLastStatement(ctx context.Context) error {
-	result, err := bounded(ctx, func() (Result, error) { return run(ctx, t.tx, Statement{SQL: "SHOW ERRORS"}) }, nil)
-	for _, row := range result.Rows {
-		var number string
-		if row.Scan(new(string), &number, new(string)) == nil && number == mysqlLockTimeout {
-			return errIgnoredTimeout
-		}
-	}
-	return err
-}
-
-func (t mysqlTx) Run(ctx context.Context, script Script) (Result, error) {
-	if err := t.checkLastStatement(ctx); err != nil {
-		return Result{}, err
-	}
-	return t.sqlTx.Run(ctx, script)
-}
-
-func (t mysqlTx) Commit(ctx context.Context, last Script) error {
-	if err := t.checkLastStatement(ctx); err != nil {
-		_ = t.Rollback(ctx)
-		return err
-	}
-	return t.sqlTx.Commit(ctx, last)
 }

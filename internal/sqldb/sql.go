@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/idempotency/idempotency/internal/txn"
 )
@@ -87,16 +86,14 @@ type sqlTx struct {
 	tx      *sql.Tx
 	cut     func() // interrupts a commit or a rollback; may be nil
 	release func() // rolls back what is still open, and gives up the connection
-
-	prefix    string      // of our own statements
-	committed atomic.Bool // by Commit
+	prefix  string // of our own statements
 }
 
 func (t *sqlTx) Handle() any { return t.tx }
 
 func (t *sqlTx) Run(ctx context.Context, script Script) (result Result, err error) {
 	for i, statement := range script {
-		own, err := run(ctx, prefixed{t.tx, t.prefix}, statement)
+		own, err := runAs(ctx, t.tx, t.prefix+statement.SQL, statement)
 		if err != nil {
 			return Result{}, err
 		}
@@ -114,16 +111,19 @@ func (s Script) HasFailed(result Result) bool {
 
 func (t *sqlTx) Commit(ctx context.Context, last Script) error {
 	return t.end(ctx, func() error {
-		switch result, err := t.Run(ctx, last); {
-		case err != nil:
-			return CommitError(err)
-		case last.HasFailed(result):
-			return ErrNotApplied
+		if err := t.runLast(ctx, last); err != nil {
+			return err
 		}
-		err := t.tx.Commit()
-		t.committed.Store(err == nil)
-		return err
+		return t.tx.Commit()
 	})
+}
+
+func (t *sqlTx) runLast(ctx context.Context, last Script) error {
+	result, err := t.Run(ctx, last)
+	if err == nil && last.HasFailed(result) {
+		return ErrNotApplied
+	}
+	return CommitError(err)
 }
 
 func (t *sqlTx) Rollback(ctx context.Context) error { return t.end(ctx, t.tx.Rollback) }
@@ -146,20 +146,25 @@ type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
 
-func run(ctx context.Context, q querier, statement Statement) (result Result, err error) {
+func run(ctx context.Context, q querier, statement Statement) (Result, error) {
+	return runAs(ctx, q, statement.SQL, statement)
+}
+
+// runAs sends text in place of the statement's SQL.
+func runAs(ctx context.Context, q querier, text string, statement Statement) (result Result, err error) {
 	defer func() {
 		if statement.meansNoRow(err) {
 			result, err = Result{}, nil
 		}
 	}()
 	if !statement.ReturnsRows() {
-		done, err := q.ExecContext(ctx, statement.SQL, statement.Args...)
+		done, err := q.ExecContext(ctx, text, statement.Args...)
 		if err == nil && statement.isCondition() {
 			result.Count, err = done.RowsAffected()
 		}
 		return result, err
 	}
-	rows, err := q.QueryContext(ctx, statement.SQL, statement.Args...)
+	rows, err := q.QueryContext(ctx, text, statement.Args...)
 	if err != nil {
 		return Result{}, err
 	}

@@ -36,10 +36,17 @@ func (s *Store) acquireAtomic(ctx context.Context, c store.Claim) (found store.R
 
 // look reports the operation's record, or its transaction in this process. It returns no state if there is neither.
 func (s *Store) look(ctx context.Context, c store.Claim) (found store.Record, err error) {
+	switch r, err := s.glance(ctx, "peek", c); {
+	case err != nil:
+		return found, err
+	case !r.exists():
+		return s.atomicRival(c.ID), nil
+	case r.answers():
+		return r.report(c)
+	}
 	err = s.change(ctx, c.ID, recordOnly, func(r row) (_ sqldb.Script, err error) {
 		switch found = (store.Record{}); {
 		case !r.exists():
-			found = s.atomicRival(c.ID)
 		case !r.gone():
 			found, err = r.report(c)
 		case c.Tx.Blocks(s.db.Place()):
@@ -128,8 +135,7 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 	if err != nil {
 		return found, s.wrap(fmt.Errorf("cannot begin the transaction: %w", err))
 	}
-	// The script counts the record that it has added, or else returns the one that is there.
-	if r, _ := scanRow(result.Rows); result.Count > 0 || r.ownedBy(c) {
+	if result.Count > 0 {
 		s.atomics.Store(c.ID, tx)
 		s.open.add(tx)
 		c.Tx.Offer(database{s, c})
@@ -154,12 +160,11 @@ func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response
 		}
 		last = slices.Concat(last, s.db.Script(rewrite, args), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...))
 	}
-	late := func() error {
-		_, err := s.db.Run(ctx, last)
-		return s.wrap(err)
-	}
 	if !c.Tx.DiscardsWrites() {
-		return tx.commit(ctx, last, late)
+		return tx.commit(ctx, last, func() error {
+			_, err := s.db.Run(ctx, last)
+			return s.wrap(err)
+		})
 	}
 
 	defer tx.close()
@@ -167,10 +172,11 @@ func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response
 		return nil
 	}
 	// The transaction has ended in some other way, and a duplicate may have got in. Whoever stores a record first has the answer.
-	if committed, err := s.try(ctx, "atomic_committed", args); err != nil {
+	// If the user's code has committed, that is the marker: an error response would say that its writes were undone.
+	tx.holdIfPartlyCommitted(ctx)
+	if err := s.complete(ctx, c, response); !errors.Is(err, store.ErrLockLost) {
 		return err
-	} else if committed {
-		return late()
 	}
-	return s.complete(ctx, c, response)
+	tx.logMistake(ctx, "Commit or Rollback")
+	return store.ErrLockLost
 }

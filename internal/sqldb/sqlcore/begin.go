@@ -1,6 +1,7 @@
 package sqlcore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -78,8 +79,8 @@ func (s *Store) variant(name string, serializable bool, args sqldb.Args) sqldb.S
 
 // begin leaves nothing open if it fails.
 func (tx *transaction) begin(ctx context.Context) error {
-	if tx.kind == ofStep && tx.store.db.Has("before_step") {
-		if err := tx.store.underLock(ctx, "before_step", tx.args(tx.claim)); err != nil {
+	if tx.kind != alone && tx.store.db.Has("before_begin") {
+		if err := tx.checkLease(ctx); err != nil {
 			return err
 		}
 	}
@@ -87,20 +88,35 @@ func (tx *transaction) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var hasLock bool
-	if len(result.Rows) > 0 {
-		columns := []any{&hasLock, &tx.txid, &tx.notebook, &tx.revision, &tx.firstStep}
-		err = result.Rows[0].Scan(columns[:len(result.Rows[0])]...)
-	}
-	if err == nil && !hasLock {
-		err = store.ErrLockLost
-	}
-	if err != nil {
+	hasLock, err := tx.scan(result)
+	if err != nil || !hasLock {
 		_ = own.Rollback(ctx)
-		return err
+		return cmp.Or(err, store.ErrLockLost)
 	}
 	tx.tx = own
 	return nil
+}
+
+// checkLease is for a transaction that cannot check the lock itself. Nobody can take that over for half a lease.
+func (tx *transaction) checkLease(ctx context.Context) error {
+	s, args := tx.store, tx.args(tx.claim)
+	result, err := s.db.Run(ctx, s.db.Script("before_begin", args))
+	if err != nil {
+		return err
+	}
+	if fresh, err := tx.scan(result); fresh || err != nil {
+		return err
+	}
+	return s.underLock(ctx, "extend", args)
+}
+
+// scan reads as much as a script has returned, and reports whether the transaction may go on.
+func (tx *transaction) scan(result sqldb.Result) (ok bool, err error) {
+	if ok = result.Count > 0; len(result.Rows) > 0 {
+		columns := []any{&ok, &tx.txid, &tx.notebook, &tx.revision, &tx.firstStep}
+		err = result.Rows[0].Scan(columns[:len(result.Rows[0])]...)
+	}
+	return ok, err
 }
 
 func (s *Store) isSerializable() bool { return s.db.Isolation() == sql.LevelSerializable }

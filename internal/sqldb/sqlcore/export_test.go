@@ -14,7 +14,7 @@ func (s *Store) Indexed() (all sqldb.Script) {
 		"sleep": 0, "unlisted": false, "shelf": "open", "namespace": 0, "scope": 0, "key": 0, "target": 0,
 	})
 	for _, name := range []string{
-		"claim", "read", "lock", "rewrite", "delete", "renew", "extend", "annotate", "complete_plain", "complete", "abandon",
+		"peek", "read", "lock", "rewrite", "delete", "renew", "extend", "annotate", "complete_plain", "complete", "abandon",
 		"release_first", "release_recovered", "resumable", "unfinished", "list", "prune",
 	} {
 		all = slices.Concat(all, s.db.Script(name, args))

@@ -44,7 +44,7 @@ type row struct {
 	owner, fingerprint, response []byte
 	leaseEndsAt, expiresAt, now  int64
 
-	// The script "claim" leaves the rest out.
+	// The scripts "peek" and "claim" leave the rest out.
 	hasNotebook        bool  // the label, the notes and listed count
 	notebook, revision int64 // notebook is random, and tells this operation's notes from an earlier one's
 	listed             bool
@@ -57,7 +57,7 @@ type row struct {
 	inTransaction bool // an open transaction stands in for the lease
 }
 
-// scanRow reads the result of the script "claim" or "read".
+// scanRow reads the result of the script "peek", "claim" or "read".
 func scanRow(rows []sqldb.Row) (r row, err error) {
 	for i, values := range rows {
 		var own row
@@ -92,6 +92,9 @@ func (r row) gone() bool       { return r.expiresAt <= r.now && !r.inTransaction
 func (r row) live() bool {
 	return r.inTransaction || (r.isLock() || r.state == committed) && r.now < r.leaseEndsAt
 }
+
+// answers reports whether the columns of "peek" are enough to answer a claim.
+func (r row) answers() bool { return !r.gone() && (r.state == completed || r.live()) }
 
 // held means that only an operator may let the operation go on: a step would run again as if it had written nothing.
 func (r row) held() bool { return r.strayCommits > 0 && r.unfinished() }

@@ -82,22 +82,19 @@ func (s *Store) Acquire(ctx context.Context, c store.Claim) (store.Record, error
 
 // claim settles a first request, a replay or an early duplicate, on PostgreSQL in one statement. Otherwise it returns no state.
 func (s *Store) claim(ctx context.Context, c store.Claim) (store.Record, error) {
-	name := "claim"
-	if c.Resumable && s.db.Has("claim_resumable") {
-		name = "claim_resumable"
+	name := "peek"
+	if s.db.Has("claim") {
+		if name = "claim"; c.Resumable {
+			name = "claim_resumable"
+		}
 	}
-	result, err := s.db.Run(ctx, s.db.Script(name, claimArgs(c, sqldb.Args{"notebook": randomID()})))
+	r, err := s.glance(ctx, name, c)
 	switch {
 	case sqldb.State(err) == sqldb.ReadOnly: // it can still replay
 		return store.Record{}, nil
 	case err != nil:
-		return store.Record{}, s.wrap(err)
-	}
-	r, err := scanRow(result.Rows)
-	switch {
-	case err != nil:
 		return store.Record{}, err
-	case !r.gone() && (r.state == completed || r.live()):
+	case r.answers():
 		return r.report(c)
 	case c.Tx.Blocks(s.db.Place()):
 		return store.Record{}, txn.ErrDeadlock

@@ -68,6 +68,15 @@ func (s *Store) underLock(ctx context.Context, name string, args sqldb.Args) err
 	return err
 }
 
+// glance runs a script that returns only the record.
+func (s *Store) glance(ctx context.Context, name string, c store.Claim) (row, error) {
+	result, err := s.db.Run(ctx, s.db.Script(name, claimArgs(c, sqldb.Args{"notebook": randomID()})))
+	if err != nil {
+		return row{}, s.wrap(err)
+	}
+	return scanRow(result.Rows)
+}
+
 // A depth says how much of an operation is read.
 type depth bool
 
@@ -192,9 +201,12 @@ func (s *Store) insert(ctx context.Context, script sqldb.Script) error {
 
 // replacement is the script that makes a new record where r is missing or has expired.
 func (s *Store) replacement(r row, c store.Claim, to state, response []byte) (script sqldb.Script) {
-	args := claimArgs(c, sqldb.Args{"state": string(to), "response": orNull(response), "notebook": randomID()})
+	args := claimArgs(c, sqldb.Args{"state": string(to), "response": orNull(response), "notebook": randomID(), "replaces": r.exists()})
 	if r.exists() {
 		script = s.db.Script("delete", args)
 	}
-	return append(script, s.db.Script("insert", args)...)
+	if script = append(script, s.db.Script("insert", args)...); c.Resumable {
+		script = append(script, s.db.Script("mark_resumable", args)...)
+	}
+	return script
 }

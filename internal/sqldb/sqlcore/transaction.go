@@ -87,8 +87,18 @@ func (tx *transaction) Rollback(ctx context.Context) {
 	if err := tx.tx.Rollback(ctx); errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
 		tx.logMistake(ctx, "Commit or Rollback")
 	}
-	if tx.blocksRenewal() {
+	if tx.holdIfPartlyCommitted(ctx); tx.blocksRenewal() {
 		_, _ = tx.store.try(ctx, "extend", tx.args(tx.claim)) // if it fails, the run's next call finds out whether it has the lock
+	}
+}
+
+// holdIfPartlyCommitted keeps a retry from repeating what the user's code has committed without the trace.
+func (tx *transaction) holdIfPartlyCommitted(ctx context.Context) {
+	if tx.kind == alone || !sqldb.UserCommitted(tx.tx) {
+		return
+	}
+	if _, err := tx.store.try(ctx, "hold", tx.args(tx.claim)); err != nil {
+		tx.logMistake(ctx, "Commit")
 	}
 }
 
@@ -150,6 +160,7 @@ func (tx *transaction) commit(ctx context.Context, last sqldb.Script, late func(
 	s := tx.store
 	err := tx.tx.Commit(ctx, last)
 	if ctx.Err() != nil || !errors.Is(err, sql.ErrTxDone) && !errors.Is(err, sqldb.ErrNotApplied) {
+		tx.holdIfPartlyCommitted(ctx)
 		return s.wrap(err)
 	}
 	// It had ended before, and only the database can tell how.
@@ -161,6 +172,7 @@ func (tx *transaction) commit(ctx context.Context, last sqldb.Script, late func(
 		tx.logMistake(ctx, "Commit")
 		return late()
 	}
+	tx.holdIfPartlyCommitted(ctx)
 	tx.logMistake(ctx, "Rollback (perhaps in a defer) or a Commit that failed")
 	return s.wrap(fmt.Errorf("the %s has rolled the transaction back, or the database has after an error", tx.user()))
 }

@@ -13,6 +13,9 @@ EXPLAIN INSERT INTO idempotency_notes (id) VALUES ('') ON CONFLICT (id, notebook
 EXPLAIN INSERT INTO idempotency_commits (id) VALUES ('') ON CONFLICT (id, owner, step) DO UPDATE SET retain = excluded.retain;
 EXPLAIN WITH notes AS (DELETE FROM idempotency_notes), commits AS (DELETE FROM idempotency_commits) DELETE FROM idempotency_records;
 
+-- name: peek
+SELECT state, owner, fingerprint, response, lease_ends_at, expires_at, :now FROM idempotency_records WHERE id = :id;
+
 -- name: claim
 -- Returns the record, and makes it if there is none. It never waits for a row that someone has locked.
 WITH found AS (
@@ -46,18 +49,16 @@ WITH found AS (
 SELECT *, :now FROM (TABLE found UNION ALL TABLE added) r;
 
 -- name: insert
-WITH added AS (
-    INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner, notebook, revision, listed, label, tags, started_at)
-    SELECT :id::text, :state::text, :owner::bytea, :fingerprint::bytea, :response::bytea, :now + :lease, :now + :lease + :keep,
-        :owner::bytea, :notebook::bigint, :resumable::boolean::int, :listed::boolean, :label::bytea,
-        :tags::bigint, :started::bigint
-    WHERE pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
-    ON CONFLICT (id) DO NOTHING
-    RETURNING id, notebook
-), marked AS (
-    INSERT INTO idempotency_notes (id, notebook, name, step, written_at) SELECT id, notebook, '', false, :now FROM added WHERE :resumable::boolean
-)
-SELECT id FROM added;
+INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner, notebook, revision, listed, label, tags, started_at)
+SELECT :id::text, :state::text, :owner::bytea, :fingerprint::bytea, :response::bytea, :now + :lease, :now + :lease + :keep,
+    :owner::bytea, :notebook::bigint, :resumable::boolean::int, :listed::boolean, :label::bytea, :tags::bigint, :started::bigint
+WHERE pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
+ON CONFLICT (id) DO NOTHING;
+
+-- name: mark_resumable
+-- Follows insert.
+INSERT INTO idempotency_notes (id, notebook, name, step, written_at)
+SELECT id, notebook, '', false, :now FROM idempotency_records WHERE id = :id AND notebook = :notebook;
 
 -- name: read
 -- Returns a row for each note, or one if there is none. Only the first has the response and the label.
@@ -310,7 +311,7 @@ SELECT 1 FROM idempotency_commits WHERE id = :id AND owner = :owner AND step = :
 UPDATE idempotency_commits SET retain = 0 WHERE id = :id AND owner = :owner AND step = :step;
 
 -- name: begin_alone
-SELECT true, txid_current(), NULL, NULL;
+SELECT true, txid_current();
 
 -- name: commit_alone
 SELECT 1 / (txid_current() = :txid)::int;

@@ -9,15 +9,17 @@ EXPLAIN INSERT INTO idempotency_records (id, tags) VALUES ('', 0) ON CONFLICT (i
 EXPLAIN INSERT INTO idempotency_commits (id) VALUES ('') ON CONFLICT (id, owner, step) DO NOTHING;
 EXPLAIN SELECT id FROM idempotency_notes INDEXED BY idempotency_notes_due WHERE name = '';
 
--- name: claim
--- It only reads, since a replay must not wait for the writer. Where it finds nothing, insert follows.
+-- name: peek
+-- There is no claim, since a replay must not wait for the writer.
 SELECT state, owner, fingerprint, response, lease_ends_at, expires_at, :now FROM idempotency_records WHERE id = :id;
 
 -- name: insert
 INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner, notebook, revision, listed, label, tags, started_at)
 VALUES (:id, :state, :owner, :fingerprint, :response, :now + :lease, :now + :lease + :keep, :owner, :notebook, :resumable, :listed, :label, :tags, :started)
 ON CONFLICT (id) DO NOTHING;
-INSERT INTO idempotency_notes (id, notebook, name, step, written_at) SELECT :id, :notebook, '', false, :now WHERE :resumable;
+
+-- name: mark_resumable
+INSERT INTO idempotency_notes (id, notebook, name, step, written_at) VALUES (:id, :notebook, '', false, :now);
 
 -- name: read
 SELECT r.state, r.owner, r.fingerprint, CASE WHEN row_number() OVER () = 1 THEN r.response END, r.lease_ends_at, r.expires_at, :now,
@@ -189,8 +191,7 @@ UPDATE idempotency_commits SET retain = 0 WHERE id = :id AND owner = :owner AND 
 
 -- name: begin_alone
 -- The trace is a record that has expired from the start, and goes again before the commit.
-INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at) VALUES (:id, 'completed', :owner, :fingerprint, 0, 0)
-RETURNING true, 0, NULL, NULL;
+INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at) VALUES (:id, 'completed', :owner, :fingerprint, 0, 0);
 
 -- name: commit_alone
 DELETE FROM idempotency_records WHERE id = :id;
