@@ -35,13 +35,13 @@ func eachLevel(t *testing.T, test func(*testing.T, backend)) {
 	each(t, test)
 	t.Run("repeatable read", func(t *testing.T) {
 		t.Parallel()
-		source := testdb.Postgres(t)
+		source := testdb.PostgresSchema(t)
 		source.DSN += "&default_transaction_isolation=repeatable%20read"
 		test(t, backend{Source: source})
 	})
 	t.Run("serializable", func(t *testing.T) {
 		t.Parallel()
-		test(t, backend{Source: testdb.Postgres(t), native: true}.Serializable())
+		test(t, backend{Source: testdb.PostgresSchema(t), native: true}.Serializable())
 	})
 	t.Run("PgBouncer", func(t *testing.T) {
 		t.Parallel()
@@ -173,7 +173,7 @@ func TestAtomicDuplicatesAndReplaysNeverWait(t *testing.T) {
 }
 
 func TestAtomicRespectsWhatTheOrdinaryModeLeft(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		crash := payThen(func(http.ResponseWriter, *http.Request, transaction) { panic("cut off") })
 		s := newAtomicShop(t, db, idempotency.Config{}, pay)
@@ -312,7 +312,7 @@ func TestAtomicFunctionsAndSteps(t *testing.T) {
 }
 
 func TestAtomicClaimCanKeepNotes(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		claim := newClaim("op", 1)
 		claim.Atomic, claim.TakeOver, claim.Retain = true, false, store.RetainAndList
 		r := startRun(t, newStore(t, single(t, source)), claim)

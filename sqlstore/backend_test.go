@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
 	"github.com/idempotency/idempotency/store"
@@ -48,8 +49,26 @@ func eachServer(t *testing.T, test func(*testing.T, backend)) {
 
 func eachPostgres(t *testing.T, test func(*testing.T, backend)) {
 	t.Parallel()
-	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.Postgres(t)}) })
-	t.Run("pgxstore", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.Postgres(t), native: true}) })
+	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.PostgresSchema(t)}) })
+	t.Run("pgxstore", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.PostgresSchema(t), native: true}) })
+}
+
+// anyOne is for a rule in which no database and no driver has a say. A full test runs it on each all the same.
+func anyOne(t *testing.T, test func(*testing.T, backend)) {
+	if testenv.Full() {
+		each(t, test)
+		return
+	}
+	t.Parallel()
+	test(t, backend{Source: testdb.PostgresSchema(t)})
+}
+
+// eachDialect is for a rule of the statements, in which no driver has a say.
+func eachDialect(t *testing.T, test func(*testing.T, backend)) {
+	t.Parallel()
+	eachMySQL(t, test)
+	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.SQLite(t)}) })
+	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.PostgresSchema(t)}) })
 }
 
 // eachSchema adds the set-up in which a transaction has other statements.
@@ -57,7 +76,7 @@ func eachSchema(t *testing.T, test func(*testing.T, backend)) {
 	each(t, test)
 	t.Run("serializable", func(t *testing.T) {
 		t.Parallel()
-		test(t, backend{Source: testdb.Postgres(t), native: true}.Serializable())
+		test(t, backend{Source: testdb.PostgresSchema(t), native: true}.Serializable())
 	})
 }
 
@@ -201,7 +220,7 @@ func (tx transaction) rollback() error {
 
 // awaitLockWait returns when a session is waiting for a lock.
 func (db *database) awaitLockWait(t *testing.T) {
-	waiting := `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
+	waiting := `SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'idempotency_records'::regclass)`
 	if db.source.IsMySQL() {
 		waiting = `SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT lease%'`
 	}

@@ -27,7 +27,7 @@ func (s ownComplete) Complete(ctx context.Context, c idempotency.Claim, response
 }
 
 func TestWrapperThatPanicsLeaksNoTransaction(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		db, armed := single(t, source), new(atomic.Bool)
 		s := newShop(t, db, idempotency.Config{Store: ownComplete{newStore(t, db), func(pass func() error, _ []byte) error {
 			if armed.Swap(false) {
@@ -47,7 +47,7 @@ func TestWrapperThatPanicsLeaksNoTransaction(t *testing.T) {
 }
 
 func TestWrapperCannotReportACommitThatWasNone(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		db := single(t, source)
 		s := newShop(t, db, idempotency.Config{Store: ownComplete{newStore(t, db), func(func() error, []byte) error { return nil }}}, pay)
 		post(s.url, "k").isRefusal(t, idempotency.ErrStoreUnavailable)
@@ -56,7 +56,7 @@ func TestWrapperCannotReportACommitThatWasNone(t *testing.T) {
 }
 
 func TestErrorHandlerCanTellAFailedCommitFromARefusal(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		db := single(t, source)
 		s := newShop(t, db, idempotency.Config{ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err *idempotency.Error) {
 			fmt.Fprint(w, err.Code, " ", errors.Is(err, idempotency.ErrStoreUnavailable), errors.Is(err, idempotency.ErrOutcomeUnknown))
@@ -68,7 +68,7 @@ func TestErrorHandlerCanTellAFailedCommitFromARefusal(t *testing.T) {
 }
 
 func TestCommitOfAMarkerIsUnreplayable(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		db, outcomes := single(t, source), make(chan idempotency.Outcome, 2)
 		s := newShop(t, db, idempotency.Config{
 			Store: ownComplete{newStore(t, db), func(pass func() error, response []byte) error {

@@ -14,7 +14,7 @@ import (
 )
 
 func TestPruneNamesWhatNobodySettled(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		books := newShop(t, source.Open(t), idempotency.Config{}, pay)
 		s, err := books.db.newStore(t, sqlstore.Config{Logger: slog.New(slog.NewTextHandler(books, nil))})
 		require.NoError(t, err)

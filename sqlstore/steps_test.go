@@ -50,7 +50,7 @@ func TestStepsBesideEachOther(t *testing.T) {
 		r.write(b, "b")
 		if !books.db.source.IsMySQL() {
 			assert.Equal(t, "0", books.db.text(t, `SELECT count(*) FROM pg_locks l JOIN pg_stat_activity a USING (pid)
-			WHERE mode = 'SIReadLock' AND datname = current_database() AND state = 'idle in transaction'`), "unrelated keys would conflict")
+			WHERE mode = 'SIReadLock' AND state = 'idle in transaction' AND relation IN (SELECT oid FROM pg_class WHERE relnamespace = current_schema()::regnamespace)`), "unrelated keys would conflict")
 		}
 		require.NoError(t, s.Renew(within(t.Context(), r.slot), r.claim))
 		r.mark("c").Seal()
@@ -176,7 +176,7 @@ func TestCrashAfterACommitByTheUsersCode(t *testing.T) {
 }
 
 func TestWriteThatCouldOnlyDeadlock(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := single(t, source)
 		if source.Driver == "sqlite" {
 			db = source.Open(t)

@@ -99,7 +99,7 @@ func TestReplayWritesNothing(t *testing.T) {
 
 // Were the row left, a takeover that had read it in time could recover what Forget has just called gone.
 func TestForgetDeletesAnExpiredRow(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		store := newStore(t, db)
 		require.NoError(t, store.Abandon(t.Context(), idempotency.Claim{ID: "k", CacheDuration: time.Hour}))
@@ -113,7 +113,7 @@ func TestForgetDeletesAnExpiredRow(t *testing.T) {
 }
 
 func TestDamagedRow(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		store := newStore(t, source.Open(t))
 		s := newShop(t, source.Open(t), idempotency.Config{Store: store}, created)
 		mw, err := idempotency.New(idempotency.Config{Store: store, Scope: idempotency.ScopeGlobal, StoreTimeout: patience})
@@ -162,7 +162,7 @@ func execFiles(t *testing.T, db *database, pattern string) {
 }
 
 func TestSkipMigrations(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		_, err := db.newStore(t, sqlstore.Config{SkipMigrations: true})
 		assert.ErrorContains(t, err, "sqlstore/migrations/"+dialect(source))
@@ -192,7 +192,7 @@ func TestNewRefuses(t *testing.T) {
 
 // The files are what the first release on each database stored.
 func TestGoldenTable(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		execFiles(t, db, "testdata/v[13]/"+dialect(source)+".sql")
 		s := newShop(t, db, idempotency.Config{OnAbandoned: idempotency.AbandonedReject}, pay)

@@ -37,7 +37,7 @@ func (s *shop) dial(proto, key string) net.Conn {
 }
 
 func TestUncommittedStreamIsCutEvenUnderRecovery(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
 			w.(http.Flusher).Flush()
 			switch ending, _, _ := strings.Cut(r.Header.Get("Idempotency-Key"), " "); ending {
@@ -65,7 +65,7 @@ func TestUncommittedStreamIsCutEvenUnderRecovery(t *testing.T) {
 }
 
 func TestStreamThatLosesItsClientRollsBack(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, _ transaction) {
 			w.(http.Flusher).Flush()
 			<-r.Context().Done() // the rest of its statements would fail
@@ -79,7 +79,7 @@ func TestStreamThatLosesItsClientRollsBack(t *testing.T) {
 }
 
 func TestErrorAfterASuccessStatusRollsBack(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		s := newShop(t, source.Open(t), idempotency.Config{}, recovering(payThen(func(w http.ResponseWriter, _ *http.Request, _ transaction) {
 			w.WriteHeader(http.StatusCreated)
 			panic("half-way")

@@ -115,7 +115,7 @@ func TestNoSuccessWithoutItsCommit(t *testing.T) {
 }
 
 func TestStreamCommitsWithItsMarker(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	anyOne(t, func(t *testing.T, source backend) {
 		s := newShop(t, single(t, source), idempotency.Config{}, payThen(func(w http.ResponseWriter, r *http.Request, _ transaction) {
 			if r.Header.Get("Idempotency-Key") == "flushed" {
 				w.(http.Flusher).Flush()
@@ -217,7 +217,7 @@ func (s slowSaver) Complete(ctx context.Context, c idempotency.Claim, response [
 }
 
 func TestDeclinedIsNeverAlsoPaid(t *testing.T) {
-	eachSchema(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		other := newShop(t, db, idempotency.Config{}, pay)
 		endLeases := func() { other.exec(`UPDATE idempotency_records SET lease_ends_at = 0`) }

@@ -69,7 +69,7 @@ func TestMissingMigrationOrPermissionIsOneClearError(t *testing.T) {
 }
 
 func TestFilesThatTheUsersToolHasAppliedAreHarmless(t *testing.T) {
-	each(t, func(t *testing.T, source backend) {
+	eachDialect(t, func(t *testing.T, source backend) {
 		db := source.Open(t)
 		execFiles(t, db, "migrations/"+dialect(source)+"/*.sql")
 		s := newShop(t, db, idempotency.Config{}, pay)

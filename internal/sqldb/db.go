@@ -114,7 +114,12 @@ func (db *DB) Isolation() sql.IsolationLevel {
 }
 
 // Script returns the named script from the package's file. It panics if that, or one of its arguments, is missing.
-func (db *DB) Script(name string, args Args) Script { return db.scripts.script(name, args) }
+func (db *DB) Script(name string, args Args) Script { return db.ScriptFrom(name, args.value) }
+
+// ScriptFrom is Script, and asks for only those arguments that it needs.
+func (db *DB) ScriptFrom(name string, value func(param string) any) Script {
+	return db.scripts.script(name, value)
+}
 
 // Has reports whether the dialect's file has a script that only some need.
 func (db *DB) Has(name string) bool { return db.scripts[name] != nil }

@@ -28,9 +28,9 @@ func State(err error) string {
 	return mysqlStates[mysqlNumber(err)]
 }
 
-// IsConflict reports whether the database refused because of other work at the same
+// isConflict reports whether the database refused because of other work at the same
 // moment: a serialization failure, a deadlock, or a busy SQLite. Trying again is safe.
-func IsConflict(err error) bool {
+func isConflict(err error) bool {
 	if state := State(err); state != "" {
 		return state == serializationFailure || state == "40P01"
 	}
@@ -65,7 +65,7 @@ const retryLimit = time.Minute
 var pauses = backoff.Policy{First: 2 * time.Millisecond, Longest: 48 * time.Millisecond}
 
 // Retry calls fn until it ends in something other than a conflict, or ctx ends, or a minute has passed.
-func Retry(ctx context.Context, fn func() error) error { return retry(ctx, IsConflict, fn) }
+func Retry(ctx context.Context, fn func() error) error { return retry(ctx, isConflict, fn) }
 
 func retry(ctx context.Context, passing func(error) bool, fn func() error) (err error) {
 	start := time.Now()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
 )
 
 // A Schema is the tables of one package. Either set of files may be one folder down.
@@ -29,20 +30,24 @@ func find(files fs.FS, pattern string) []string {
 	return append(here, below...)
 }
 
+// parsed has each file once, since a test suite opens a store for every test.
+var parsed sync.Map
+
 func (d Dialect) load(files fs.FS) (templates, error) {
 	names := find(files, string(d)+".sql")
 	if len(names) == 0 {
 		return nil, fmt.Errorf("unsupported database: there are no statements for %s", d)
 	}
 	text, err := fs.ReadFile(files, names[0])
-	return d.parse(string(text)), err
+	parse, _ := parsed.LoadOrStore(string(d)+string(text), sync.OnceValue(func() templates { return d.parse(string(text)) }))
+	return parse.(func() templates)(), err
 }
 
 // prepareTables is the one policy for migrations: the tables are up to date and usable, or set-up fails.
 func (db *DB) prepareTables(ctx context.Context, schema Schema, skipMigrations bool) error {
 	var migrationErr error
 	if !skipMigrations {
-		busy := func(err error) bool { return IsConflict(err) || State(err) == lockTimeout }
+		busy := func(err error) bool { return isConflict(err) || State(err) == lockTimeout }
 		migrationErr = retry(ctx, busy, func() error { return db.migrate(ctx, schema) })
 	}
 	// The tables' owner may have done what this role cannot.
@@ -65,7 +70,7 @@ func (db *DB) migrate(ctx context.Context, schema Schema) error {
 		return err
 	}
 	files := find(schema.Migrations, string(db.dialect)+"/*.sql")
-	args := Args{"package": schema.Name, "version": len(files)}
+	args := Args{"package": schema.Name, "version": len(files)}.value
 	// The usual start needs neither a lock nor the right to create tables.
 	if applied, err := version(db.Run(ctx, own.script("version", args))); err == nil && applied >= len(files) {
 		return nil

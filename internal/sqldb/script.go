@@ -1,7 +1,6 @@
 package sqldb
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -51,7 +50,15 @@ type template struct {
 // templates are the scripts of one file, by name.
 type templates map[string][]template
 
-func (t templates) script(name string, args Args) Script {
+func (a Args) value(param string) any {
+	value, ok := a[param]
+	if !ok {
+		panic("sqldb: a script was given no :" + param)
+	}
+	return value
+}
+
+func (t templates) script(name string, value func(param string) any) Script {
 	if t[name] == nil {
 		panic("sqldb: no script is named " + name)
 	}
@@ -59,11 +66,7 @@ func (t templates) script(name string, args Args) Script {
 	for i, statement := range t[name] {
 		script[i] = Statement{statement.sql, make([]any, len(statement.params))}
 		for j, param := range statement.params {
-			value, ok := args[param]
-			if !ok {
-				panic(fmt.Sprintf("sqldb: script %s was given no :%s", name, param))
-			}
-			script[i].Args[j] = value
+			script[i].Args[j] = value(param)
 		}
 	}
 	return script
@@ -71,15 +74,15 @@ func (t templates) script(name string, args Args) Script {
 
 // parse reads a file in which each script follows a line "-- name: its_name".
 func (d Dialect) parse(file string) templates {
-	parsed := templates{}
+	scripts := templates{}
 	for _, section := range strings.Split("\n"+file, "\n-- name: ")[1:] {
 		name, body, _ := strings.Cut(section, "\n")
 		name = strings.TrimSpace(name)
 		for _, text := range split(body) {
-			parsed[name] = append(parsed[name], d.template(text))
+			scripts[name] = append(scripts[name], d.template(text))
 		}
 	}
-	return parsed
+	return scripts
 }
 
 // tokens are what split and template look for, after the quotes and casts in which those do not count.

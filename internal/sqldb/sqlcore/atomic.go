@@ -52,7 +52,7 @@ func (s *Store) look(ctx context.Context, c store.Claim) (found store.Record, er
 		case c.Tx.Blocks(s.db.Place()):
 			err = txn.ErrDeadlock
 		default:
-			return s.db.Script("delete", sqldb.Args{"id": c.ID}), nil
+			return s.script("delete", about(c.ID)), nil
 		}
 		return nil, err
 	})
@@ -121,7 +121,7 @@ func (s *Store) tryAtomic(ctx context.Context, c store.Claim) (found store.Recor
 
 func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err error) {
 	s, c := tx.store, tx.claim
-	script := tx.beginScript(sqldb.Args{"response": record.Encode(c.ID, c.Fingerprint, record.Response{})})
+	script := s.script("begin_atomic", &params{Claim: c, response: record.Encode(c.ID, c.Fingerprint, record.Response{})})
 	var result sqldb.Result
 	err = sqldb.Retry(ctx, func() (err error) {
 		tx.tx, result, err = s.db.Begin(ctx, script)
@@ -149,16 +149,11 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 
 // commitAtomic commits the response, with the user's writes or without them.
 func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response []byte) error {
-	s, args := tx.store, tx.args(c, sqldb.Args{"response": orNull(response)})
+	s, p := tx.store, &params{Claim: c, response: response, notebook: tx.notebook}
 	retains := c.Retain != store.RetainNothing
-	last := s.variant("commit_atomic", s.isSerializable() || retains, args) // that twin also guards what follows it
+	last := s.variant("commit_atomic", s.isSerializable() || retains, p) // that twin also guards what follows it
 	if retains {
-		args["state"], args["lease"], args["unlisted"] = string(completed), int64(0), false
-		rewrite := "rewrite"
-		if s.db.Has("rewrite_atomic") {
-			rewrite = "rewrite_atomic"
-		}
-		last = slices.Concat(last, s.db.Script(rewrite, args), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...))
+		last = slices.Concat(last, s.script("retain_atomic", p), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...))
 	}
 	if !c.Tx.DiscardsWrites() {
 		return tx.commit(ctx, last, func() error {

@@ -65,16 +65,12 @@ func (db database) Begin(ctx context.Context, slot *txn.Slot) (_ txn.Transaction
 	return tx, nil
 }
 
-func (tx *transaction) beginScript(more ...sqldb.Args) sqldb.Script {
-	return tx.store.variant("begin_"+string(tx.kind), tx.store.isSerializable(), tx.args(tx.claim, more...))
-}
-
 // variant returns a script, or with serializable its twin that reads nothing, where the dialect has one.
-func (s *Store) variant(name string, serializable bool, args sqldb.Args) sqldb.Script {
+func (s *Store) variant(name string, serializable bool, p *params) sqldb.Script {
 	if serializable && s.db.Has(name+"_serializable") {
 		name += "_serializable"
 	}
-	return s.db.Script(name, args)
+	return s.script(name, p)
 }
 
 // begin leaves nothing open if it fails.
@@ -84,7 +80,7 @@ func (tx *transaction) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	own, result, err := tx.store.db.Begin(ctx, tx.beginScript())
+	own, result, err := tx.store.db.Begin(ctx, tx.store.variant("begin_"+string(tx.kind), tx.store.isSerializable(), tx.params(tx.claim)))
 	if err != nil {
 		return err
 	}
@@ -99,15 +95,15 @@ func (tx *transaction) begin(ctx context.Context) error {
 
 // checkLease is for a transaction that cannot check the lock itself. Nobody can take that over for half a lease.
 func (tx *transaction) checkLease(ctx context.Context) error {
-	s, args := tx.store, tx.args(tx.claim)
-	result, err := s.db.Run(ctx, s.db.Script("before_begin", args))
+	s, p := tx.store, tx.params(tx.claim)
+	result, err := s.db.Run(ctx, s.script("before_begin", p))
 	if err != nil {
 		return err
 	}
 	if fresh, err := tx.scan(result); fresh || err != nil {
 		return err
 	}
-	return s.underLock(ctx, "extend", args)
+	return s.underLock(ctx, "extend", p)
 }
 
 // scan reads as much as a script has returned, and reports whether the transaction may go on.

@@ -28,15 +28,13 @@ func (s *Store) Annotate(ctx context.Context, c store.Claim, note store.Note) er
 			return nil
 		}
 	}
-	return s.underLock(ctx, "annotate", claimArgs(c, noteArgs(note)))
+	return s.underLock(ctx, "annotate", &params{Claim: c, note: note})
 }
 
 // putNotes is the script that stores notes, in a transaction that has their record locked.
 func (s *Store) putNotes(id string, notebook int64, notes ...store.Note) (script sqldb.Script) {
 	for _, note := range notes {
-		args := noteArgs(note)
-		args["id"], args["notebook"] = id, notebook
-		script = append(script, s.db.Script("put_note", args)...)
+		script = append(script, s.script("put_note", &params{Claim: store.Claim{ID: id}, notebook: notebook, note: note})...)
 	}
 	return script
 }
@@ -90,25 +88,27 @@ func (s *Store) Amend(ctx context.Context, a store.Amendment) error {
 
 // amendment gives the row an owner that no claim has.
 func (s *Store) amendment(r row, found store.Record, a store.Amendment) sqldb.Script {
-	c := store.Claim{ID: a.ID, CacheDuration: a.Keep, Label: cmp.Or(a.Label, string(r.label))}
-	_, _ = rand.Read(c.Owner[:])
-	to, response, notebook := completed, a.Response, r.keptNotebook()
+	p := &params{state: completed, response: a.Response, notebook: r.keptNotebook()}
+	p.Claim = store.Claim{ID: a.ID, CacheDuration: a.Keep, Label: cmp.Or(a.Label, string(r.label))}
+	_, _ = rand.Read(p.Owner[:])
 	switch {
-	case response != nil:
+	case a.Response != nil:
 	case found.State == store.StateAbandoned:
-		to = abandoned.with(r.state.hasSteps() || slices.ContainsFunc(a.Notes, isStep))
+		p.state, p.unlisted = abandoned.with(r.state.hasSteps() || slices.ContainsFunc(a.Notes, isStep)), a.Unlisted
 	default:
-		response = found.Response
+		p.response = found.Response
 	}
-	args := claimArgs(c, sqldb.Args{
-		"state": string(to), "response": orNull(response), "notebook": notebook,
-		"listed": to == completed && a.Listed, "unlisted": to != completed && a.Unlisted, "retains": a.Label == "",
-	})
-	script := s.db.Script("rewrite", args)
-	if to == completed || a.Label != "" {
-		script = append(script, s.db.Script("tidy", args)...)
+	if p.state == completed && a.Listed {
+		p.Retain = store.RetainAndList
 	}
-	return append(script, s.putNotes(a.ID, notebook, a.Notes...)...)
+	script := s.script("rewrite", p)
+	if p.Retain = store.RetainNotes; a.Label != "" { // a new label takes the place of the notes too
+		p.Retain = store.RetainNothing
+	}
+	if p.state == completed || a.Label != "" {
+		script = append(script, s.script("tidy", p)...)
+	}
+	return append(script, s.putNotes(a.ID, p.notebook, a.Notes...)...)
 }
 
 // page is the number of entries that one statement lists.

@@ -9,6 +9,7 @@ package sqlcore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -139,13 +140,11 @@ func (s *Store) takeover(r row, c store.Claim) (sqldb.Script, error) {
 	if r.state.hasSteps() && c.Label == "" {
 		return nil, fmt.Errorf("%w (it has steps, which this server cannot read: a wrapper around its store needs Unwrap)", store.ErrInvalidRecord)
 	}
-	args := claimArgs(c, sqldb.Args{"state": string(recovered.with(r.state.hasSteps())), "response": nil, "notebook": r.keptNotebook(), "listed": false, "unlisted": false})
-	if len(r.label) > 0 {
-		args["label"] = r.label
-	}
-	script := s.db.Script("rewrite", args)
+	p := &params{Claim: c, state: recovered.with(r.state.hasSteps()), notebook: r.keptNotebook()}
+	p.Label, p.Retain = cmp.Or(string(r.label), c.Label), store.RetainNothing
+	script := s.script("rewrite", p)
 	if c.Resumable && len(r.label) == 0 { // a note without a name marks an unfinished function
-		script = append(script, s.putNotes(c.ID, args["notebook"].(int64), store.Note{})...)
+		script = append(script, s.putNotes(c.ID, p.notebook, store.Note{})...)
 	}
 	return script, nil
 }
@@ -155,7 +154,7 @@ func (s *Store) Renew(ctx context.Context, c store.Claim) error {
 	if slices.ContainsFunc(s.open.of(c), (*transaction).blocksRenewal) {
 		return nil
 	}
-	return s.underLock(ctx, "renew", claimArgs(c))
+	return s.underLock(ctx, "renew", &params{Claim: c})
 }
 
 var errTxDropped = errors.New("the record cannot be stored without its open transaction; a wrapper around the store must pass on the whole Claim")
@@ -182,13 +181,13 @@ func (s *Store) Complete(ctx context.Context, c store.Claim, response []byte) er
 
 // complete stores a response outside any transaction of the user's.
 func (s *Store) complete(ctx context.Context, c store.Claim, response []byte) error {
-	args := claimArgs(c, sqldb.Args{"response": orNull(response)})
+	p := &params{Claim: c, response: response}
 	if c.Retain == store.RetainNothing && !c.Resumable {
-		if done, err := s.try(ctx, "complete_plain", args); done || err != nil {
+		if done, err := s.try(ctx, "complete_plain", p); done || err != nil {
 			return err
 		}
 	}
-	if done, err := s.try(ctx, "complete", args); done || err != nil {
+	if done, err := s.try(ctx, "complete", p); done || err != nil {
 		return err
 	}
 	err := s.change(ctx, c.ID, recordOnly, func(r row) (sqldb.Script, error) {
@@ -215,9 +214,9 @@ func ended(c store.Claim) store.Claim {
 // Release implements [store.Store].
 func (s *Store) Release(ctx context.Context, c store.Claim) error {
 	s.open.orphan(c)
-	done, err := s.try(ctx, "release_first", claimArgs(c))
+	done, err := s.try(ctx, "release_first", &params{Claim: c})
 	if !done && err == nil {
-		_, err = s.try(ctx, "release_recovered", claimArgs(c))
+		_, err = s.try(ctx, "release_recovered", &params{Claim: c})
 	}
 	return err
 }
@@ -225,7 +224,7 @@ func (s *Store) Release(ctx context.Context, c store.Claim) error {
 // Abandon implements [store.Store].
 func (s *Store) Abandon(ctx context.Context, c store.Claim) error {
 	s.open.orphan(c)
-	if done, err := s.try(ctx, "abandon", claimArgs(c, sqldb.Args{"sleep": c.Sleep.Milliseconds()})); done || err != nil || c.Atomic {
+	if done, err := s.try(ctx, "abandon", &params{Claim: c}); done || err != nil || c.Atomic {
 		return err
 	}
 	c.Retain = store.RetainNothing
@@ -250,7 +249,7 @@ func (s *Store) Forget(ctx context.Context, id string) error {
 		case r.state.hasSteps() || slices.ContainsFunc(r.notes, isStep):
 			return nil, store.ErrHasSteps
 		}
-		return s.db.Script("delete", sqldb.Args{"id": id}), nil
+		return s.script("delete", about(id)), nil
 	})
 	if err == nil && expired {
 		return store.ErrNotFound

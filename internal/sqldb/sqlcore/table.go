@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -14,37 +12,6 @@ import (
 	"github.com/idempotency/idempotency/internal/sqldb"
 	"github.com/idempotency/idempotency/store"
 )
-
-// claimArgs are the arguments of a script about a claim. Each of more is added to them.
-func claimArgs(c store.Claim, more ...sqldb.Args) sqldb.Args {
-	args := make(sqldb.Args, 20)
-	args["id"], args["owner"], args["fingerprint"] = c.ID, c.Owner[:], c.Fingerprint[:]
-	args["lease"], args["keep"] = c.LockTTL.Milliseconds(), c.CacheDuration.Milliseconds()
-	args["label"], args["resumable"] = orNull([]byte(c.Label)), c.Resumable
-	args["retains"], args["listed"] = c.Retain != store.RetainNothing, c.Retain == store.RetainAndList
-	args["tags"], args["started"] = packed(c.Tags), nil
-	if !c.Started.IsZero() {
-		args["started"] = c.Started.UnixMicro()
-	}
-	for _, other := range more {
-		maps.Copy(args, other)
-	}
-	return args
-}
-
-func noteArgs(note store.Note) sqldb.Args {
-	return sqldb.Args{"name": note.Name, "is_step": note.Step, "value": orNull(note.Value)}
-}
-
-func orNull(b []byte) any {
-	if len(b) == 0 {
-		return nil
-	}
-	return b
-}
-
-// randomID is never 0.
-func randomID() int64 { return rand.Int64() | 1 }
 
 func (s *Store) wrap(err error) error {
 	if err == nil {
@@ -54,14 +21,14 @@ func (s *Store) wrap(err error) error {
 }
 
 // try runs a script, and reports whether it has found or changed its row.
-func (s *Store) try(ctx context.Context, name string, args sqldb.Args) (applied bool, err error) {
-	result, err := s.db.Run(ctx, s.db.Script(name, args))
+func (s *Store) try(ctx context.Context, name string, p *params) (applied bool, err error) {
+	result, err := s.db.Run(ctx, s.script(name, p))
 	return result.Count > 0, s.wrap(err)
 }
 
 // underLock runs a script that applies only if the claim holds its lock.
-func (s *Store) underLock(ctx context.Context, name string, args sqldb.Args) error {
-	applied, err := s.try(ctx, name, args)
+func (s *Store) underLock(ctx context.Context, name string, p *params) error {
+	applied, err := s.try(ctx, name, p)
 	if err == nil && !applied {
 		return store.ErrLockLost
 	}
@@ -70,7 +37,7 @@ func (s *Store) underLock(ctx context.Context, name string, args sqldb.Args) err
 
 // glance runs a script that returns only the record.
 func (s *Store) glance(ctx context.Context, name string, c store.Claim) (row, error) {
-	result, err := s.db.Run(ctx, s.db.Script(name, claimArgs(c, sqldb.Args{"notebook": randomID()})))
+	result, err := s.db.Run(ctx, s.script(name, &params{Claim: c, notebook: randomID()}))
 	if err != nil {
 		return row{}, s.wrap(err)
 	}
@@ -128,16 +95,17 @@ func (s *Store) inTransaction(ctx context.Context, id string) (bool, error) {
 		return own, nil
 	}
 	if s.db.Has("no_transaction") {
-		none, err := s.try(ctx, "no_transaction", sqldb.Args{"id": id})
+		none, err := s.try(ctx, "no_transaction", about(id))
 		return !none, err
 	}
-	return s.try(ctx, "in_transaction", sqldb.Args{"id": id})
+	return s.try(ctx, "in_transaction", about(id))
 }
 
 func (s *Store) hasOneWriter() bool { return s.db.Dialect() == sqldb.SQLite }
 
-// A row that someone else has locked is tried again for a while, with no connection held meanwhile.
-const lockPatience = 750 * time.Millisecond
+// A row that someone else has locked is tried again, with no connection held meanwhile. The pauses add up to
+// about 750 ms. The tries are counted and not timed, so that a machine on which the other is slow also waits longer.
+const lockTries = 11
 
 var (
 	lockPauses = backoff.Policy{First: 2 * time.Millisecond, Longest: 250 * time.Millisecond}
@@ -147,9 +115,10 @@ var (
 // change is every write that depends on what the row holds. It shows decide the row, and returns if decide wants no script.
 // Otherwise it locks the row, asks decide again, and runs that script. If the row stays locked, it returns store.ErrInProgress.
 func (s *Store) change(ctx context.Context, id string, d depth, decide func(row) (sqldb.Script, error)) (err error) {
-	start := time.Now()
+	tries := 0
 	inTime := lockPauses.Retry(ctx, func() bool {
-		if err = s.tryChange(ctx, id, d, decide); errors.Is(err, errBusy) && time.Since(start) > lockPatience {
+		tries++
+		if err = s.tryChange(ctx, id, d, decide); errors.Is(err, errBusy) && tries == lockTries {
 			err = store.ErrInProgress
 		}
 		return !errors.Is(err, errBusy)
@@ -176,7 +145,7 @@ func (s *Store) tryChange(ctx context.Context, id string, d depth, decide func(r
 		return err
 	}
 	var refusal error
-	err = s.db.Change(ctx, slices.Concat(s.db.Script("lock", sqldb.Args{"id": id}), s.readScript(id, d)), func(result sqldb.Result) (sqldb.Script, error) {
+	err = s.db.Change(ctx, slices.Concat(s.script("lock", about(id)), s.readScript(id, d)), func(result sqldb.Result) (sqldb.Script, error) {
 		if script, refusal = nil, errBusy; result.Count > 0 {
 			if r, refusal = s.scan(id, result); refusal == nil {
 				script, refusal = decide(r)
@@ -201,12 +170,12 @@ func (s *Store) insert(ctx context.Context, script sqldb.Script) error {
 
 // replacement is the script that makes a new record where r is missing or has expired.
 func (s *Store) replacement(r row, c store.Claim, to state, response []byte) (script sqldb.Script) {
-	args := claimArgs(c, sqldb.Args{"state": string(to), "response": orNull(response), "notebook": randomID(), "replaces": r.exists()})
-	if r.exists() {
-		script = s.db.Script("delete", args)
+	p := &params{Claim: c, state: to, response: response, notebook: randomID(), replaces: r.exists()}
+	if p.replaces {
+		script = s.script("delete", p)
 	}
-	if script = append(script, s.db.Script("insert", args)...); c.Resumable {
-		script = append(script, s.db.Script("mark_resumable", args)...)
+	if script = append(script, s.script("insert", p)...); c.Resumable {
+		script = append(script, s.script("mark_resumable", p)...)
 	}
 	return script
 }

@@ -52,10 +52,8 @@ func (tx *transaction) Run(ctx context.Context, script sqldb.Script) (sqldb.Resu
 	return tx.tx.Run(ctx, script)
 }
 
-func (tx *transaction) args(c store.Claim, more ...sqldb.Args) sqldb.Args {
-	args := claimArgs(c, more...)
-	args["step"], args["txid"], args["notebook"] = tx.step, tx.txid, tx.notebook
-	return args
+func (tx *transaction) params(c store.Claim) *params {
+	return &params{Claim: c, step: tx.step, txid: tx.txid, notebook: tx.notebook}
 }
 
 // blocksRenewal reports whether no lease can be written while it is open. It then renews the lease when it ends.
@@ -88,7 +86,7 @@ func (tx *transaction) Rollback(ctx context.Context) {
 		tx.logMistake(ctx, "Commit or Rollback")
 	}
 	if tx.holdIfPartlyCommitted(ctx); tx.blocksRenewal() {
-		_, _ = tx.store.try(ctx, "extend", tx.args(tx.claim)) // if it fails, the run's next call finds out whether it has the lock
+		_, _ = tx.store.try(ctx, "extend", tx.params(tx.claim)) // if it fails, the run's next call finds out whether it has the lock
 	}
 }
 
@@ -97,24 +95,25 @@ func (tx *transaction) holdIfPartlyCommitted(ctx context.Context) {
 	if tx.kind == alone || !sqldb.UserCommitted(tx.tx) {
 		return
 	}
-	if _, err := tx.store.try(ctx, "hold", tx.args(tx.claim)); err != nil {
+	if _, err := tx.store.try(ctx, "hold", tx.params(tx.claim)); err != nil {
 		tx.logMistake(ctx, "Commit")
 	}
 }
 
 // Commit implements [txn.Transaction].
 func (tx *transaction) Commit(ctx context.Context) error {
-	return tx.commit(ctx, tx.store.db.Script("commit_alone", tx.args(tx.claim)), func() error { return nil })
+	return tx.commit(ctx, tx.store.script("commit_alone", tx.params(tx.claim)), func() error { return nil })
 }
 
 // commitRecord commits a run's transaction together with its response.
 func (tx *transaction) commitRecord(ctx context.Context, c store.Claim, response []byte) error {
-	s, notes, args := tx.store, tx.takeNotes(), tx.args(c, sqldb.Args{"response": orNull(response)})
-	last := append(s.db.Script("commit_run", args), s.putNotes(c.ID, tx.notebook, notes...)...)
+	s, notes, p := tx.store, tx.takeNotes(), tx.params(c)
+	p.response = response
+	last := append(s.script("commit_run", p), s.putNotes(c.ID, tx.notebook, notes...)...)
 	// Tidying has to read, which at SERIALIZABLE or on MySQL would make unrelated keys conflict.
 	untidy := tx.revision > 0 || len(notes) > 0 || c.Retain != store.RetainNothing
 	if untidy && !s.isSerializable() && s.db.Dialect() != sqldb.MySQL {
-		last, untidy = append(last, s.db.Script("tidy", args)...), false
+		last, untidy = append(last, s.script("tidy", p)...), false
 	}
 	err := tx.commit(ctx, last, func() error {
 		if len(notes) > 0 {
@@ -125,7 +124,7 @@ func (tx *transaction) commitRecord(ctx context.Context, c store.Claim, response
 		return s.complete(ctx, c, response)
 	})
 	if err == nil && untidy {
-		_, _ = s.try(ctx, "tidy", args) // nobody can see what is left, and Prune deletes it
+		_, _ = s.try(ctx, "tidy", p) // nobody can see what is left, and Prune deletes it
 	}
 	return err
 }
@@ -136,20 +135,21 @@ func (tx *transaction) commitNote(ctx context.Context, c store.Claim, note store
 		tx.Rollback(ctx)
 		return store.ErrLockLost
 	}
-	s, args := tx.store, tx.args(c, noteArgs(note))
+	s, p := tx.store, tx.params(c)
+	p.note = note
 	// Above READ COMMITTED, the transaction cannot change a record whose lease has been renewed beside it.
-	last, unmarked := s.db.Script("commit_step", args), tx.firstStep
+	last, unmarked := s.script("commit_step", p), tx.firstStep
 	if unmarked && s.db.Isolation() <= sql.LevelReadCommitted {
-		last, unmarked = append(last, s.db.Script("mark_steps", args)...), false
+		last, unmarked = append(last, s.script("mark_steps", p)...), false
 	}
 	err := tx.commit(ctx, last, func() error {
-		if err := s.underLock(ctx, "annotate", args); err != nil {
+		if err := s.underLock(ctx, "annotate", p); err != nil {
 			return err
 		}
-		return s.underLock(ctx, "step_noted", args)
+		return s.underLock(ctx, "step_noted", p)
 	})
 	if err == nil && unmarked {
-		_, _ = s.try(ctx, "mark_steps", args) // only a release that knows nothing of steps depends on it
+		_, _ = s.try(ctx, "mark_steps", p) // only a release that knows nothing of steps depends on it
 	}
 	return err
 }
@@ -164,7 +164,7 @@ func (tx *transaction) commit(ctx context.Context, last sqldb.Script, late func(
 		return s.wrap(err)
 	}
 	// It had ended before, and only the database can tell how.
-	switch committed, err := s.try(ctx, string(tx.kind)+"_committed", tx.args(tx.claim)); {
+	switch committed, err := s.try(ctx, string(tx.kind)+"_committed", tx.params(tx.claim)); {
 	case err != nil:
 		tx.logMistake(ctx, "Commit or Rollback")
 		return err

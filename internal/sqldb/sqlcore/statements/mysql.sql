@@ -242,8 +242,7 @@ ROLLBACK TO idempotency_claimed;
 -- name: commit_atomic
 UPDATE idempotency_records SET writes = writes + 1, response = :response, expires_at = :now + :keep WHERE id = :id AND owner = :owner;
 
--- name: rewrite_atomic
--- It is rewrite, without the search for notes and commits, which would lock gaps.
+-- name: retain_atomic
 UPDATE idempotency_records SET notebook_owner = :owner, notebook = :notebook, revision = 1, listed = :listed, label = :label, tags = :tags, started_at = :started
 WHERE id = :id;
 

@@ -5,9 +5,12 @@
 --
 -- An operation has two advisory locks: a hash of its ID, and that hash with its last bit flipped. The operation's own
 -- transaction holds the first exclusively, and the transactions of its steps share the second. Both end with the transaction.
+--
+-- Where a statement names its record, it has expires_at - :now > 0, so that no statistics can make it search by expiry.
+-- Each transaction that writes calls idempotency_store_durable(), which is always true, or else only tidies.
 
 -- name: check
-SELECT 'idempotency_store_durable'::regproc::text;
+SELECT idempotency_store_durable();
 EXPLAIN INSERT INTO idempotency_records (id, tags) VALUES ('', 0) ON CONFLICT (id) DO UPDATE SET state = excluded.state;
 EXPLAIN INSERT INTO idempotency_notes (id) VALUES ('') ON CONFLICT (id, notebook, name) DO UPDATE SET value = excluded.value;
 EXPLAIN INSERT INTO idempotency_commits (id) VALUES ('') ON CONFLICT (id, owner, step) DO UPDATE SET retain = excluded.retain;
@@ -24,7 +27,7 @@ WITH found AS (
     INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at, notebook_owner, notebook, revision, label, tags, started_at)
     SELECT :id::text, 'locked', :owner::bytea, :fingerprint::bytea, :now + :lease, :now + :lease + :keep, :owner::bytea, :notebook::bigint, 0, :label::bytea,
         :tags::bigint, :started::bigint
-    WHERE NOT EXISTS (SELECT FROM found)
+    WHERE NOT EXISTS (SELECT FROM found) AND idempotency_store_durable()
         AND pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
     ON CONFLICT (id) DO NOTHING
     RETURNING state, owner, fingerprint, response, lease_ends_at, expires_at
@@ -39,7 +42,7 @@ WITH found AS (
     INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at, notebook_owner, notebook, revision, label, tags, started_at)
     SELECT :id::text, 'locked', :owner::bytea, :fingerprint::bytea, :now + :lease, :now + :lease + :keep, :owner::bytea, :notebook::bigint, 1, :label::bytea,
         :tags::bigint, :started::bigint
-    WHERE NOT EXISTS (SELECT FROM found)
+    WHERE NOT EXISTS (SELECT FROM found) AND idempotency_store_durable()
         AND pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
     ON CONFLICT (id) DO NOTHING
     RETURNING state, owner, fingerprint, response, lease_ends_at, expires_at
@@ -52,7 +55,7 @@ SELECT *, :now FROM (TABLE found UNION ALL TABLE added) r;
 INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner, notebook, revision, listed, label, tags, started_at)
 SELECT :id::text, :state::text, :owner::bytea, :fingerprint::bytea, :response::bytea, :now + :lease, :now + :lease + :keep,
     :owner::bytea, :notebook::bigint, :resumable::boolean::int, :listed::boolean, :label::bytea, :tags::bigint, :started::bigint
-WHERE pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
+WHERE pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) AND idempotency_store_durable()
 ON CONFLICT (id) DO NOTHING;
 
 -- name: mark_resumable
@@ -82,7 +85,7 @@ WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND database = (SELECT 
 -- name: lock
 -- Keeps everyone else from the record, and its transactions from beginning. It finds nothing if it would have to wait.
 SELECT 1 FROM idempotency_records
-WHERE id = :id
+WHERE id = :id AND idempotency_store_durable()
     AND pg_try_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
     AND pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1)
 FOR UPDATE SKIP LOCKED;
@@ -114,12 +117,13 @@ DELETE FROM idempotency_notes WHERE id = :id AND notebook = :notebook AND (name 
 
 -- name: renew
 UPDATE idempotency_records SET lease_ends_at = :now + :lease, expires_at = :now + :lease + :keep
-WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND expires_at > :now;
+WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND expires_at - :now > 0
+    AND idempotency_store_durable();
 
 -- name: extend
 -- Renews a lease for which a transaction has stood in, however long ago it ended.
 UPDATE idempotency_records SET lease_ends_at = :now + :lease, expires_at = greatest(expires_at, :now + :lease + :keep)
-WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps');
+WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND idempotency_store_durable();
 
 -- name: annotate
 -- Leaving the lease and, mostly, the expiry alone lets PostgreSQL change the record without its indexes.
@@ -127,7 +131,8 @@ WITH held AS (
     UPDATE idempotency_records
     SET revision = revision + 1, expires_at = greatest(expires_at, greatest(lease_ends_at, :now) + :keep),
         state = CASE WHEN :is_step::boolean AND state IN ('locked', 'recovered') THEN state || '+steps' ELSE state END
-    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND expires_at > :now
+    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND expires_at - :now > 0
+        AND idempotency_store_durable()
     RETURNING id, notebook
 )
 INSERT INTO idempotency_notes (id, notebook, name, step, written_at, value)
@@ -138,14 +143,15 @@ RETURNING id;
 -- name: complete_plain
 -- A quicker complete, for an operation without notes.
 UPDATE idempotency_records SET state = 'completed', response = :response, expires_at = :now + :keep, notebook_owner = NULL, label = NULL
-WHERE id = :id AND owner = :owner AND state = 'locked' AND revision = 0;
+WHERE id = :id AND owner = :owner AND state = 'locked' AND revision = 0 AND idempotency_store_durable();
 
 -- name: complete
 WITH done AS (
     UPDATE idempotency_records
     SET state = 'completed', response = :response, lease_ends_at = :now, expires_at = :now + :keep, listed = :listed,
         notebook_owner = CASE WHEN :retains::boolean THEN owner END, label = CASE WHEN :retains::boolean THEN label END
-    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps', 'committed') AND expires_at > :now
+    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps', 'committed') AND expires_at - :now > 0
+        AND idempotency_store_durable()
     RETURNING id
 ), notes AS (
     DELETE FROM idempotency_notes WHERE id = (SELECT id FROM done) AND (name = '' OR NOT :retains::boolean)
@@ -160,7 +166,8 @@ WITH held AS (
     UPDATE idempotency_records
     SET state = CASE WHEN state LIKE '%+steps' THEN 'abandoned+steps' ELSE 'abandoned' END, lease_ends_at = :now, expires_at = :now + :keep,
         wakes_at = :now + :sleep::bigint
-    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND expires_at > :now
+    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND expires_at - :now > 0
+        AND idempotency_store_durable()
     RETURNING id, notebook, wakes_at
 ), due AS (
     UPDATE idempotency_notes n SET written_at = held.wakes_at FROM held WHERE n.id = held.id AND n.notebook = held.notebook AND n.name = '' AND :sleep::bigint > 0
@@ -171,7 +178,7 @@ SELECT id FROM held;
 -- A step that has committed by itself keeps the record.
 WITH gone AS (
     DELETE FROM idempotency_records
-    WHERE id = :id AND owner = :owner AND state IN ('locked', 'locked+steps')
+    WHERE id = :id AND owner = :owner AND state IN ('locked', 'locked+steps') AND idempotency_store_durable()
         AND NOT EXISTS (SELECT FROM idempotency_commits WHERE id = :id AND owner = :owner AND retain IS NULL)
     RETURNING id
 ), notes AS (
@@ -183,7 +190,8 @@ SELECT id FROM gone;
 
 -- name: release_recovered
 UPDATE idempotency_records SET state = replace(state, 'recovered', 'abandoned'), lease_ends_at = :now, expires_at = :now + :keep
-WHERE id = :id AND owner = :owner AND state IN ('recovered', 'recovered+steps') AND expires_at > :now;
+WHERE id = :id AND owner = :owner AND state IN ('recovered', 'recovered+steps') AND expires_at - :now > 0
+    AND idempotency_store_durable();
 
 -- name: unfinished
 -- A page of what is abandoned or listed. An open transaction stands in for the lease.
@@ -202,7 +210,7 @@ ORDER BY r.id LIMIT :page;
 -- A page of the abandoned functions that a run may take over.
 SELECT n.written_at, r.id, r.state, r.owner, r.notebook, r.revision, (SELECT count(*) FROM idempotency_commits c WHERE c.id = r.id AND c.owner = r.owner)
 FROM idempotency_notes n JOIN idempotency_records r ON r.id = n.id AND r.notebook = n.notebook AND r.notebook_owner = r.owner
-WHERE n.name = '' AND n.written_at <= :now AND (n.written_at, n.id) > (:after_time::bigint, :after_id::text) AND r.expires_at > :now
+WHERE n.name = '' AND n.written_at > 0 AND n.written_at <= :now AND (n.written_at, n.id) > (:after_time::bigint, :after_id::text) AND r.expires_at > :now
     AND NOT EXISTS (SELECT FROM idempotency_commits c WHERE c.id = r.id AND c.owner = r.owner AND (c.retain IS NULL OR c.step = 0))
     AND (r.state IN ('abandoned', 'abandoned+steps')
         OR r.state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND r.lease_ends_at <= :now
@@ -253,14 +261,14 @@ SELECT id, state, unsettled FROM gone;
 
 -- name: begin_run
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, lease_ends_at, expires_at)
-SELECT :id::text, 'abandoned', '', '', 0, 0 FROM pg_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
+SELECT :id::text, 'abandoned', '', '', 0, 0 WHERE pg_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) IS NOT NULL
 ON CONFLICT (id) DO UPDATE SET state = 'committed', lease_ends_at = :now + :lease
-WHERE r.owner = :owner AND r.state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps')
+WHERE r.owner = :owner AND r.state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND idempotency_store_durable()
 RETURNING state = 'committed', txid_current(), notebook, revision;
 
 -- name: commit_run
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, lease_ends_at, expires_at)
-SELECT :id::text, 'abandoned', '', '', 0, 0 WHERE 1 / (txid_current() = :txid)::int = 1
+SELECT :id::text, 'abandoned', '', '', 0, 0 WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
 ON CONFLICT (id) DO UPDATE SET state = 'completed', response = :response, lease_ends_at = :now, expires_at = :now + :keep, listed = :listed,
     notebook_owner = CASE WHEN :retains::boolean THEN r.owner END, label = CASE WHEN :retains::boolean THEN r.label END;
 
@@ -270,19 +278,20 @@ SELECT 1 FROM idempotency_records WHERE id = :id AND owner = :owner AND state IN
 -- name: begin_step
 -- KEY SHARE keeps a takeover out, and lets renewals and the notes of other steps through.
 WITH held AS (
-    SELECT r.id, r.owner, r.state, r.notebook, r.revision
-    FROM idempotency_records r, pg_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1)
-    WHERE r.id = :id AND r.owner = :owner AND r.state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps')
-    FOR KEY SHARE OF r
+    SELECT state, notebook FROM idempotency_records
+    WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND idempotency_store_durable()
+        AND pg_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1) IS NOT NULL
+    FOR KEY SHARE
 ), trace AS (
-    INSERT INTO idempotency_commits (id, owner, step) SELECT id, owner, :step::bigint FROM held
+    INSERT INTO idempotency_commits (id, owner, step) VALUES (:id, :owner, :step)
 )
-SELECT true, txid_current(), notebook, revision, state NOT LIKE '%+steps' FROM held;
+SELECT true, txid_current(), notebook, 0, state NOT LIKE '%+steps' FROM held;
 
 -- name: begin_step_serializable
 -- It sees the record without reading it, and lets go of it again. From then on the advisory lock keeps a takeover out.
 INSERT INTO idempotency_commits (id, owner, step)
-SELECT :id::text, :owner::bytea, :step::bigint FROM pg_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1);
+SELECT :id::text, :owner::bytea, :step::bigint FROM pg_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1)
+WHERE idempotency_store_durable();
 SAVEPOINT idempotency;
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, lease_ends_at, expires_at) VALUES (:id, 'abandoned', '', '', 0, 0)
 ON CONFLICT (id) DO UPDATE SET state = r.state
@@ -295,7 +304,7 @@ WITH note AS (
     INSERT INTO idempotency_notes (id, notebook, name, step, written_at, value) VALUES (:id, :notebook, :name, :is_step, :now, :value)
     ON CONFLICT (id, notebook, name) DO UPDATE SET step = excluded.step, written_at = excluded.written_at, value = excluded.value
 )
-INSERT INTO idempotency_commits (id, owner, step) SELECT :id::text, :owner::bytea, :step::bigint WHERE 1 / (txid_current() = :txid)::int = 1
+INSERT INTO idempotency_commits (id, owner, step) SELECT :id::text, :owner::bytea, :step::bigint WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
 ON CONFLICT (id, owner, step) DO UPDATE SET retain = 0
 RETURNING id;
 
@@ -308,7 +317,7 @@ SELECT 1 FROM idempotency_commits WHERE id = :id AND owner = :owner AND step = :
 
 -- name: step_noted
 -- The result of a step that had committed by itself has been stored.
-UPDATE idempotency_commits SET retain = 0 WHERE id = :id AND owner = :owner AND step = :step;
+UPDATE idempotency_commits SET retain = 0 WHERE id = :id AND owner = :owner AND step = :step AND idempotency_store_durable();
 
 -- name: begin_alone
 SELECT true, txid_current();
@@ -323,15 +332,7 @@ SELECT 1 WHERE txid_status(:txid) = 'committed';
 -- The record expires a thousandth late, so that commit_atomic need not touch an index.
 INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at)
 SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint + :keep::bigint / 1000
-WHERE NOT EXISTS (SELECT FROM idempotency_records WHERE id = :id)
-    AND pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
-ON CONFLICT (id) DO NOTHING;
-SAVEPOINT idempotency_claimed;
-
--- name: begin_atomic_serializable
-INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at)
-SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep + :keep::bigint / 1000
-WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint))
+WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) AND idempotency_store_durable()
 ON CONFLICT (id) DO NOTHING;
 SAVEPOINT idempotency_claimed;
 
@@ -341,14 +342,18 @@ ROLLBACK TO idempotency_claimed;
 -- name: commit_atomic
 UPDATE idempotency_records
 SET response = :response, expires_at = CASE WHEN expires_at - :now - :keep::bigint BETWEEN 0 AND :keep::bigint / 1000 THEN expires_at ELSE :now + :keep::bigint END
-WHERE id = :id AND owner = :owner;
+WHERE id = :id AND owner = :owner AND idempotency_store_durable();
 
 -- name: commit_atomic_serializable
 -- It divides by zero unless the claim's own record is there.
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, lease_ends_at, expires_at) VALUES (:id, 'abandoned', '', '', 0, :now + :keep)
 ON CONFLICT (id) DO UPDATE SET response = :response,
     expires_at = CASE WHEN r.expires_at - excluded.expires_at BETWEEN 0 AND :keep::bigint / 1000 THEN r.expires_at ELSE excluded.expires_at END
-RETURNING 1 / (owner = :owner)::int;
+RETURNING 1 / (owner = :owner)::int, idempotency_store_durable();
+
+-- name: retain_atomic
+UPDATE idempotency_records SET notebook_owner = :owner, notebook = :notebook, revision = 1, listed = :listed, label = :label, tags = :tags, started_at = :started
+WHERE id = :id;
 
 -- name: atomic_committed
 SELECT 1 FROM idempotency_records WHERE id = :id AND owner = :owner;

@@ -210,5 +210,9 @@ ROLLBACK TO idempotency_claimed;
 -- name: commit_atomic
 UPDATE idempotency_records SET response = :response, expires_at = :now + :keep WHERE id = :id AND owner = :owner;
 
+-- name: retain_atomic
+UPDATE idempotency_records SET notebook_owner = :owner, notebook = :notebook, revision = 1, listed = :listed, label = :label, tags = :tags, started_at = :started
+WHERE id = :id;
+
 -- name: atomic_committed
 SELECT 1 FROM idempotency_records WHERE id = :id AND owner = :owner;
