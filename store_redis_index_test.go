@@ -113,7 +113,7 @@ func redisListsEarlierReleases(t *testing.T, rdb redis.UniversalClient, prefixes
 		// What an earlier release stores while it is being replaced is found by a later sweep, and what it ends leaves the list.
 		later := put(v2["completed and listed"], time.Hour)
 		require.NoError(t, rdb.Del(ctx, prefix+request).Err())
-		require.NoError(t, rdb.Set(ctx, prefix+"swept", fmt.Sprint(1, time.Now().Add(-time.Hour).Unix()), 0).Err())
+		require.NoError(t, rdb.Del(ctx, prefix+"swept:pause").Err()) // as if it had expired
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
 			assert.ElementsMatch(t, []string{function, listed, later}, n.list(store.ShelfOpen, store.Tags{}))
 		}, time.Minute, 100*time.Millisecond, prefix)

@@ -14,6 +14,8 @@ type call struct {
 	keys    []string
 	args    []any
 	durable bool // it waits for replicas
+	// bookFollows is for a holder's call that changes only how long the book lasts, and so need not wait for it in a move.
+	bookFollows bool
 }
 
 // run is Script.Run, which counts the replies to a claim.
@@ -24,7 +26,7 @@ func (c call) run(ctx context.Context, on redis.Scripter) (reply *redis.Cmd) {
 		if claim, ok := c.args[0].(*watchedArg); ok && (err == nil || fromRedis(err)) {
 			claim.unanswered.Add(-1 - claim.measured)
 		}
-		if !redis.HasErrorPrefix(err, "NOSCRIPT") {
+		if !refusedWith(err, "NOSCRIPT") {
 			break
 		}
 	}
@@ -34,7 +36,7 @@ func (c call) run(ctx context.Context, on redis.Scripter) (reply *redis.Cmd) {
 // A watchedArg is the first argument of a claim. go-redis encodes it each time that it sends the claim,
 // which is the only sign of its retries. A copy that arrives late locks the key for nobody.
 type watchedArg struct {
-	value string
+	value []byte
 	// ctx keeps the claim from being sent once it has ended. go-redis itself does not look between a slow handshake and the command.
 	ctx        context.Context
 	measured   int32 // how often each command is encoded only to learn its size
@@ -43,10 +45,10 @@ type watchedArg struct {
 
 func (a *watchedArg) MarshalBinary() ([]byte, error) {
 	a.unanswered.Add(1)
-	return []byte(a.value), a.ctx.Err()
+	return a.value, a.ctx.Err()
 }
 
-func (a *watchedArg) String() string { return a.value }
+func (a *watchedArg) String() string { return string(a.value) }
 
 func failed(err error) *redis.Cmd { return redis.NewCmdResult(nil, err) }
 

@@ -123,7 +123,7 @@ func (c *client) indexes() indexKeys {
 // send finds out by the first refusal that one address hides several shards.
 func (c *client) send(ctx context.Context, call call) *redis.Cmd {
 	reply := c.dispatch(ctx, call)
-	if len(call.keys) == 3 && redis.HasErrorPrefix(reply.Err(), "CROSSSLOT") {
+	if len(call.keys) == 3 && refusedWith(reply.Err(), "CROSSSLOT") {
 		c.sharded.Store(true)
 		call.keys = []string{call.keys[0], call.keys[1], c.indexes().of(call.keys[0])}
 		return c.dispatch(ctx, call)
@@ -176,7 +176,7 @@ func (c *client) routeFor(call call) redis.UniversalClient {
 }
 
 // watch returns the first argument for a claim.
-func (c *client) watch(ctx context.Context, value string) *watchedArg {
+func (c *client) watch(ctx context.Context, value []byte) *watchedArg {
 	arg := &watchedArg{value: value, ctx: ctx}
 	if shared, ok := c.rdb.(*redis.AutoPipeliner); ok {
 		arg.ctx = context.Background() // an argument's error would fail the whole pipeline

@@ -78,10 +78,11 @@ type member struct {
 
 func memberOf(z redis.Z) member {
 	text, _ := z.Member.(string)
-	if len(text) != 1+len(position{})+idSize {
-		return member{id: strings.TrimPrefix(text, "?")}
+	m := member{id: text[max(len(text)-idSize, 0):], score: int64(z.Score)}
+	if m.score > bandHints.all().to {
+		m.place = text[1:]
 	}
-	return member{text[1+len(position{}):], text[1:], int64(z.Score)}
+	return m
 }
 
 func (m member) position() (p position) {
@@ -197,23 +198,30 @@ func (r *indexReader) read(ctx context.Context, in span, use func([]member) erro
 // filed is false if a Cluster's move kept the entry from its index.
 func (s *Store) verify(ctx context.Context, members []member, use func(m member, s snapshot, filed bool) error) error {
 	for batch := range slices.Chunk(members, batchOfScripts) {
-		calls := make([]call, len(batch))
-		for i, m := range batch {
-			calls[i] = call{script: snapshotScript, keys: s.keys(m.id), args: []any{"heads", m.place}}
+		heads := func(m member) call {
+			return call{script: snapshotScript, keys: s.keys(m.id), args: []any{"heads", m.place}}
 		}
-		replies, err := s.via.sendAll(ctx, calls)
+		replies, err := pipelined(ctx, s.via.core, func(pipe redis.Pipeliner) {
+			for _, m := range batch {
+				c := heads(m)
+				c.script.EvalSha(ctx, pipe, c.keys, c.args...)
+			}
+		})
 		if err != nil {
 			return err
 		}
-		for i, reply := range replies {
+		for i, m := range batch {
+			reply := replies[i].(*redis.Cmd)
+			if reply.Val() == nil {
+				reply = s.via.send(ctx, heads(m))
+			}
 			filed := !isMoving(reply.Err())
 			if !filed {
-				calls[i].keys = calls[i].keys[:2]
-				reply = withBook(ctx, s.via, calls[i])
+				reply = s.via.insist(ctx, call{script: snapshotScript, keys: s.keys(m.id)[:2], args: heads(m).args})
 			}
 			found, err := snapshotOf(reply)
 			if err == nil && use != nil {
-				err = use(batch[i], found, filed)
+				err = use(m, found, filed)
 			}
 			if err != nil && !errors.Is(err, store.ErrNotFound) {
 				return err
@@ -223,20 +231,12 @@ func (s *Store) verify(ctx context.Context, members []member, use func(m member,
 	return nil
 }
 
-// sendAll sends calls in one pipeline, and again one by one those that fail there.
-func (c *client) sendAll(ctx context.Context, calls []call) ([]*redis.Cmd, error) {
-	replies, err := deadline.Call(ctx, func() (replies []*redis.Cmd, _ error) {
-		pipe := c.core.Pipeline()
-		for _, call := range calls {
-			replies = append(replies, call.script.EvalSha(ctx, pipe, call.keys, call.args...))
-		}
-		_, _ = pipe.Exec(ctx) // each reply has its own error
+// pipelined sends what fill queues in one round trip. Each reply has its own error.
+func pipelined(ctx context.Context, to redis.Cmdable, fill func(redis.Pipeliner)) ([]redis.Cmder, error) {
+	return deadline.Call(ctx, func() ([]redis.Cmder, error) {
+		pipe := to.Pipeline()
+		fill(pipe)
+		replies, _ := pipe.Exec(ctx)
 		return replies, nil
 	})
-	for i, reply := range replies {
-		if reply.Val() == nil {
-			replies[i] = c.send(ctx, calls[i])
-		}
-	}
-	return replies, err
 }

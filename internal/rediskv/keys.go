@@ -18,7 +18,7 @@ func (p keyspace) main(id string) string { return string(p) + id }
 // oldIndex is the key of the set in which earlier releases kept the main keys of unfinished functions.
 func (p keyspace) oldIndex() string { return string(p) + "resumable" }
 
-// sweepMark is the key that says when the entries of earlier releases were put into the index.
+// sweepMark is the key that says when the entries of earlier releases were first put into the index.
 func (p keyspace) sweepMark() string { return string(p) + "swept" }
 
 const slotMask = 16384 - 1
@@ -95,10 +95,14 @@ func crc16[T string | []byte](crc uint16, text T) uint16 {
 	return crc
 }
 
-// idOf returns the ID in a main key. The keys of a store with a longer prefix have none.
-func (p keyspace) idOf(key string) (id string, ok bool) {
-	id, ok = strings.CutPrefix(key, string(p))
-	return id, ok && len(id) == idSize && strings.Trim(id, "0123456789abcdef") == ""
+// idsOf returns the IDs in the main keys among some keys. The keys of a store with a longer prefix have none.
+func (p keyspace) idsOf(keys []string) (ids []string) {
+	for _, key := range keys {
+		if id, ok := strings.CutPrefix(key, string(p)); ok && len(id) == idSize && strings.Trim(id, "0123456789abcdef") == "" {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)

@@ -171,12 +171,10 @@ func (s *Store) LastExpiry(ctx context.Context) (time.Time, error) {
 	err := s.scan(ctx, func(keys []string) error {
 		replies, err := deadline.Call(ctx, func() ([]redis.Cmder, error) {
 			pipe := s.via.core.Pipeline()
-			for _, key := range keys {
-				if id, ok := s.space.idOf(key); ok {
-					pipe.GetRange(ctx, key, 0, 0)
-					pipe.PTTL(ctx, key)
-					pipe.PTTL(ctx, s.space.book(id))
-				}
+			for _, id := range s.space.idsOf(keys) {
+				pipe.GetRange(ctx, s.space.main(id), 0, 0)
+				pipe.PTTL(ctx, s.space.main(id))
+				pipe.PTTL(ctx, s.space.book(id))
 			}
 			return pipe.Exec(ctx)
 		})

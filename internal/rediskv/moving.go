@@ -26,43 +26,34 @@ var movePauses = backoff.Policy{First: 2 * time.Millisecond, Longest: 200 * time
 
 const moveAttempts = 20
 
-// withBook sends a call that needs the main key and the book.
-func withBook(ctx context.Context, via *client, c call) *redis.Cmd {
-	return evenWithoutIndex(ctx, via, c, awaitBook)
-}
-
-// evenWithoutBook sends a holder's call that changes only how long the book lasts, and so need not wait for it.
-func evenWithoutBook(ctx context.Context, via *client, c call) *redis.Cmd {
-	return evenWithoutIndex(ctx, via, c, followWithBook)
-}
-
-// evenWithoutIndex leaves the index out of a call that a move has refused, and leaves a hint there instead.
+// insist sends a call, and again with fewer keys if a move refuses it. It then leaves a hint in the index instead.
 // One goes before the call, in case of a crash, and one after, in case a reader has used up the first.
-func evenWithoutIndex(ctx context.Context, via *client, c call, whileMoving func(context.Context, *client, call) *redis.Cmd) *redis.Cmd {
-	reply := via.send(ctx, c)
-	if !isMoving(reply.Err()) || len(c.keys) == 1 {
+func (c *client) insist(ctx context.Context, refused call) *redis.Cmd {
+	reply, keys := c.send(ctx, refused), refused.keys
+	if !isMoving(reply.Err()) || len(keys) == 1 {
 		return reply
-	} else if len(c.keys) == 2 {
-		return whileMoving(ctx, via, c)
 	}
-	main := c.keys[0]
-	hint := call{script: aloneScript, keys: c.keys[2:], args: []any{"hint", main[max(len(main)-idSize, 0):]}}
-	if hinted := via.send(ctx, hint); hinted.Err() != nil {
-		return hinted
+	if len(keys) == 3 {
+		hint := call{script: aloneScript, keys: keys[2:], args: []any{"hint", keys[0]}}
+		if hinted := c.send(ctx, hint); hinted.Err() != nil {
+			return hinted
+		}
+		defer c.send(ctx, hint)
 	}
-	c.keys = c.keys[:2]
-	reply = whileMoving(ctx, via, c)
-	via.send(ctx, hint)
-	return reply
+	if refused.keys = keys[:2]; refused.bookFollows {
+		return c.followWithBook(ctx, refused)
+	}
+	return c.awaitBook(ctx, refused)
 }
 
 // awaitBook makes sure that the book's key exists, and waits for the two keys to meet.
-func awaitBook(ctx context.Context, via *client, c call) *redis.Cmd {
+func (c *client) awaitBook(ctx context.Context, refused call) *redis.Cmd {
+	reserve := call{script: aloneScript, keys: refused.keys[1:], args: []any{"reserve"}}
 	for attempt := 0; ; attempt++ {
-		if reply := via.send(ctx, call{script: aloneScript, keys: c.keys[1:], args: []any{"reserve"}}); reply.Err() != nil && !isMoving(reply.Err()) {
+		if reply := c.send(ctx, reserve); reply.Err() != nil && !isMoving(reply.Err()) {
 			return reply
 		}
-		reply := via.send(ctx, c)
+		reply := c.send(ctx, refused)
 		if !isMoving(reply.Err()) {
 			return reply
 		}
@@ -73,14 +64,13 @@ func awaitBook(ctx context.Context, via *client, c call) *redis.Cmd {
 }
 
 // followWithBook changes the main key, and then has the book last as long.
-func followWithBook(ctx context.Context, via *client, c call) *redis.Cmd {
-	follow := call{script: aloneScript, keys: c.keys[1:]}
-	c.keys = c.keys[:1]
-	reply := via.send(ctx, c)
+func (c *client) followWithBook(ctx context.Context, refused call) *redis.Cmd {
+	bookKey := refused.keys[1:]
+	refused.keys = refused.keys[:1]
+	reply := c.send(ctx, refused)
 	if ttl, err := reply.Int64(); err == nil && ttl >= 0 {
 		// If this fails, the book is ignored until it expires, or it expires early and its steps are refused.
-		follow.args = []any{"follow", c.args[0], ttl}
-		via.send(ctx, follow)
+		c.send(ctx, call{script: aloneScript, keys: bookKey, args: []any{"follow", refused.args[0], ttl}})
 	}
 	return reply
 }

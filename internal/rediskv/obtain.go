@@ -20,6 +20,7 @@ type obtainer struct {
 	refusal        error // why a free key must stay free, or nil
 
 	keys  []string
+	lock  []byte
 	book  []byte
 	reply *redis.Cmd
 	// unanswered counts the copies of the claim that were sent, by us or by go-redis, and are not known to have arrived.
@@ -29,8 +30,8 @@ type obtainer struct {
 // obtain returns the entry that is there afterwards. With all three keys, it also stores the claim's book and its hint.
 func (o *obtainer) obtain(ctx context.Context, c store.Claim, keys []string) (entry, error) {
 	l := lockOf(c, false)
-	o.keys, o.book = keys, bookOf(c).encodeIfAny()
-	value := l.value(locked)
+	o.keys, o.lock, o.book = keys, l.value(locked), bookOf(c).encodeIfAny()
+	value := string(o.lock)
 	_, err := redislock.Obtain(ctx, o, keys[0], c.LockTTL+c.CacheDuration, &redislock.Options{Token: value[:tokenSize], Metadata: value[tokenSize:]})
 	if err != nil {
 		return entry{}, explain(err)
@@ -60,9 +61,13 @@ func (o *obtainer) EvalSha(ctx context.Context, _ string, _ []string, args ...an
 	if script == nil {
 		return failed(redis.ErrNoScript) // go-redis calls Eval next
 	}
-	value := o.via.watch(ctx, args[0].(string))
-	o.reply = o.via.send(ctx, call{script: script, keys: o.keys, args: []any{value, args[1], args[2], o.book, o.refusal == nil}})
-	o.unanswered += value.unanswered.Load()
+	lock := o.via.watch(ctx, o.lock)
+	claim := call{script: script, keys: o.keys, args: []any{lock, o.book, args[2]}}
+	if o.refusal != nil {
+		claim.args = claim.args[:2]
+	}
+	o.reply = o.via.send(ctx, claim)
+	o.unanswered += lock.unanswered.Load()
 	return o.reply
 }
 

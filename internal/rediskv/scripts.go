@@ -76,6 +76,11 @@ func isForbidden(err error) bool {
 		func(words string) bool { return strings.Contains(text, words) })
 }
 
+// refusedWith is HasErrorPrefix, which allocates even if there is no error.
+func refusedWith(err error, prefix string) bool {
+	return err != nil && redis.HasErrorPrefix(err, prefix)
+}
+
 // fromRedis tells a server's refusal from a failure to reach it.
 func fromRedis(err error) bool {
 	_, ok := errors.AsType[redis.Error](err)

@@ -39,7 +39,7 @@ type snapshot struct {
 	ttl     time.Duration
 	version string
 	now     time.Time
-	guard   []any // shows replace.lua that the entry has neither changed nor been renewed
+	stamp   string // shows replace.lua that the entry has not changed
 }
 
 // snapshotOf decodes the reply of snapshot.lua.
@@ -51,25 +51,16 @@ func snapshotOf(cmd *redis.Cmd) (snapshot, error) {
 		return snapshot{}, store.ErrNotFound
 	}
 	f := fieldsOf(cmd)
-	s := snapshot{value: f.text(0), ttl: f.millis(1), now: time.Unix(f.number(6), f.number(7)*1000)}
-	sum, text, size, bound := f.text(2), f.text(3), f.number(4), f.number(5) == 1
+	s := snapshot{value: f.text(0), ttl: f.millis(1), stamp: f.text(2), now: time.Unix(f.number(4), f.number(5)*1000)}
 	s.entry, s.damage = decode(s.value, s.ttl)
-
-	liveAbove, binding := int64(-1), string(s.owner[:])
-	if s.kind == locked || s.kind == takenOver {
-		liveAbove = s.keep.Milliseconds()
+	// The stamp begins with the value's SHA-1, which Abandon changes too. The version has the lock's owner in its place.
+	version := s.stamp
+	if s.kind != completed {
+		version = string(s.owner[:]) + version[min(2*sha1.Size, len(version)):]
 	}
-	if s.kind == completed {
-		binding = head(sum, len(binding))
-	}
-	s.guard = []any{sum, head(text, headerSize), size, liveAbove}
-	if !bound {
-		text, size = "", 0
-	}
-	s.version = fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "%s%s%d", binding, head(text, headerSize), size)))
-
+	s.version = fmt.Sprintf("%x", sha1.Sum([]byte(version)))
 	if s.damage == nil {
-		s.book, s.damage = decodeBook(text)
+		s.book, s.damage = decodeBook(f.text(3))
 	}
 	if s.damage == nil && s.stepped && len(s.book.notes) == 0 {
 		s.damage = errNotesLost
@@ -79,10 +70,8 @@ func snapshotOf(cmd *redis.Cmd) (snapshot, error) {
 
 // replacedBy returns the arguments of replace.lua.
 func (s snapshot) replacedBy(value []byte, ttl time.Duration, book, token []byte) []any {
-	return append(s.guard, value, ttl.Milliseconds(), book, token)
+	return []any{s.stamp, s.ttl.Milliseconds(), value, ttl.Milliseconds(), book, token}
 }
-
-func head(text string, n int) string { return text[:min(n, len(text))] }
 
 func (s snapshot) inspected(id string) store.Entry {
 	e := store.Entry{

@@ -60,8 +60,9 @@ func (s *Store) holder(action string, c store.Claim, ttl time.Duration, newBook 
 	}
 	stepped := plain
 	stepped.stepped = true
-	args := []any{c.Owner[:], action, ttl.Milliseconds(), plain.value(locked), stepped.value(locked), newBook}
-	return call{script: holderScript, keys: s.keys(c.ID), args: append(args, more...)}
+	args := []any{c.Owner[:], ttl.Milliseconds(), plain.value(locked), action, stepped.value(locked), newBook}
+	adds := action == "confirm" || action == "annotate" // to the book, before something runs
+	return call{script: holderScript, keys: s.keys(c.ID), args: append(args, more...), durable: adds, bookFollows: !adds}
 }
 
 // Acquire implements [store.Store].
@@ -119,10 +120,10 @@ func (s *Store) acquire(ctx context.Context, c store.Claim, o *obtainer, replica
 	// Only a claim that has the lock waits for replicas, so replays go on without them.
 	// If a failover or a takeover has come between, the confirmation is refused, and the claim begins again.
 	confirm := s.holder("confirm", c, c.LockTTL+c.CacheDuration, o.book)
-	if confirm.durable = true; !bookDue {
+	if !bookDue {
 		confirm.keys = keys[:1]
 	}
-	return found, outcome(withBook(ctx, s.via, confirm))
+	return found, outcome(s.via.insist(ctx, confirm))
 }
 
 // takeOver returns ErrLockLost if the entry is no longer the one that was seen.
@@ -142,12 +143,12 @@ func (s *Store) takeOver(ctx context.Context, c store.Claim, seen entry) error {
 	if b.binding = c.Owner; b.label == "" {
 		b.label, b.listing = c.Label, bookOf(c).listing
 	}
-	args := was.replacedBy([]byte(lockOf(c, was.stepped).value(takenOver)), c.LockTTL+c.CacheDuration, b.encodeIfAny(), nil)
-	return outcome(withBook(ctx, s.via, call{script: replaceScript, keys: s.keys(c.ID), args: args, durable: true}))
+	args := was.replacedBy(lockOf(c, was.stepped).value(takenOver), c.LockTTL+c.CacheDuration, b.encodeIfAny(), nil)
+	return outcome(s.via.insist(ctx, call{script: replaceScript, keys: s.keys(c.ID), args: args, durable: true}))
 }
 
 func (s *Store) snapshot(ctx context.Context, id string) (snapshot, error) {
-	reply := withBook(ctx, s.via, call{script: snapshotScript, keys: s.keys(id)[:2], args: []any{"whole", ""}})
+	reply := s.via.insist(ctx, call{script: snapshotScript, keys: s.keys(id)[:2], args: []any{"whole", ""}})
 	if err := reply.Err(); err != nil {
 		return snapshot{}, explain(err)
 	}
@@ -162,7 +163,7 @@ func (s *Store) intact(ctx context.Context, id string) (snapshot, error) {
 
 // Renew implements [store.Store].
 func (s *Store) Renew(ctx context.Context, c store.Claim) error {
-	return outcome(evenWithoutBook(ctx, s.via, s.holder("renew", c, c.LockTTL+c.CacheDuration, nil)))
+	return outcome(s.via.insist(ctx, s.holder("renew", c, c.LockTTL+c.CacheDuration, nil)))
 }
 
 // Complete implements [store.Store].
@@ -170,27 +171,27 @@ func (s *Store) Complete(ctx context.Context, c store.Claim, response []byte) er
 	if len(response) > mostSize {
 		return store.ErrResponseTooLarge
 	}
-	value, send := completedValue(c.Fingerprint, response), evenWithoutBook
-	args := []any{c.Owner[:], "complete", c.CacheDuration.Milliseconds(), value}
+	value, owner := completedValue(c.Fingerprint, response), c.Owner
+	complete := call{script: holderScript, keys: s.keys(c.ID), durable: true, bookFollows: c.Retain == store.RetainNothing}
+	complete.args = []any{owner[:], c.CacheDuration.Milliseconds(), value}
 	if c.Retain != store.RetainNothing {
 		b := bookOf(c)
 		b.complete(value, c.Retain == store.RetainAndList)
-		args, send = append(args, b.encode()), withBook
+		complete.args = append(complete.args, "complete", b.encode())
 	}
-	err := outcome(send(ctx, s.via, call{script: holderScript, keys: s.keys(c.ID), args: args, durable: true}))
-	return s.blameSize(ctx, c.ID, len(value), err)
+	return s.blameSize(ctx, c.ID, len(value), outcome(s.via.insist(ctx, complete)))
 }
 
 // Release implements [store.Store].
 func (s *Store) Release(ctx context.Context, c store.Claim) error {
-	return explain(evenWithoutBook(ctx, s.via, s.holder("release", c, c.CacheDuration, nil)).Err())
+	return explain(s.via.insist(ctx, s.holder("release", c, c.CacheDuration, nil)).Err())
 }
 
 // Abandon implements [store.Store].
 func (s *Store) Abandon(ctx context.Context, c store.Claim) error {
 	ifGone := bookOf(c)
 	ifGone.listing = ordinary // an entry that is gone took its steps with it, so it is not resumable
-	return explain(evenWithoutBook(ctx, s.via, s.holder("abandon", c, c.CacheDuration, ifGone.encodeIfAny())).Err())
+	return explain(s.via.insist(ctx, s.holder("abandon", c, c.CacheDuration, ifGone.encodeIfAny())).Err())
 }
 
 // Forget implements [store.Store].
@@ -206,7 +207,7 @@ func (s *Store) Forget(ctx context.Context, id string) error {
 			return store.ErrHasSteps
 		}
 		// A second deletion would report that the entry had changed, and this loop would go on to delete a newer run.
-		err = outcome(withBook(ctx, s.via, call{source: indexSource + replaceSource, keys: s.keys(id), args: was.replacedBy(nil, 0, nil, nil)}))
+		err = outcome(s.via.insist(ctx, call{source: indexSource + replaceSource, keys: s.keys(id), args: was.replacedBy(nil, 0, nil, nil)}))
 		if !errors.Is(err, store.ErrLockLost) {
 			return err
 		}
@@ -220,8 +221,7 @@ func (s *Store) Annotate(ctx context.Context, c store.Claim, n store.Note) error
 	}
 	item := appendNote(nil, n)
 	annotate := s.holder("annotate", c, c.LockTTL+c.CacheDuration, book{binding: c.Owner, listing: ordinary}.encode(), item)
-	annotate.durable = true
-	return s.blameSize(ctx, c.ID, len(item), outcome(withBook(ctx, s.via, annotate)))
+	return s.blameSize(ctx, c.ID, len(item), outcome(s.via.insist(ctx, annotate)))
 }
 
 // Inspect implements [store.Notebook].
@@ -273,11 +273,11 @@ func (s *Store) amend(ctx context.Context, a store.Amendment) error {
 		if a.Unlisted {
 			l.rest = unlisted
 		}
-		b.binding, value = was.owner, []byte(l.value(abandoned))
+		b.binding, value = was.owner, l.value(abandoned)
 	}
 	text := b.encode()
 	args := was.replacedBy(value, a.Keep, text, b.token[:])
-	err = outcome(withBook(ctx, s.via, call{script: replaceScript, keys: s.keys(a.ID), args: args, durable: true}))
+	err = outcome(s.via.insist(ctx, call{script: replaceScript, keys: s.keys(a.ID), args: args, durable: true}))
 	return s.blameSize(ctx, a.ID, max(len(value), len(text)), err)
 }
 

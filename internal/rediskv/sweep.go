@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,29 +20,25 @@ import (
 // adoptResumable empties the set in which they kept their unfinished functions. On a Cluster they kept none.
 func (s *Store) adoptResumable(ctx context.Context) error {
 	if _, isCluster := s.via.cluster(); isCluster {
-		return s.sweepIfDue(ctx)
+		return s.awaitSweep(ctx)
 	}
-	masters, err := s.via.masters(ctx)
-	for _, master := range masters {
-		next := func(cursor uint64) *redis.ScanCmd {
-			return master.SScan(ctx, s.space.oldIndex(), cursor, "", batchOfKeys)
-		}
-		err = errors.Join(err, eachPage(ctx, next, func(keys []string) error {
-			if err := s.adopt(ctx, keys); err != nil || len(keys) == 0 {
-				return err
-			}
-			_, err := deadline.Call(ctx, func() (int64, error) { return master.SRem(ctx, s.space.oldIndex(), keys).Result() })
+	members := func(master redis.Cmdable, cursor uint64) *redis.ScanCmd {
+		return master.SScan(ctx, s.space.oldIndex(), cursor, "", batchOfKeys)
+	}
+	return s.via.eachPage(ctx, members, func(master redis.Cmdable, keys []string) error {
+		if err := s.adopt(ctx, keys); err != nil || len(keys) == 0 {
 			return err
-		}))
-	}
-	return err
+		}
+		_, err := deadline.Call(ctx, func() (int64, error) { return master.SRem(ctx, s.space.oldIndex(), keys).Result() })
+		return err
+	})
 }
 
 // adoptAll looks at every key if there are few, and otherwise leaves it to a sweep.
 func (s *Store) adoptAll(ctx context.Context) error {
 	keys, err := s.fewKeys(ctx)
 	if errors.Is(err, errManyKeys) {
-		return s.sweepIfDue(ctx)
+		return s.awaitSweep(ctx)
 	} else if err != nil {
 		return err
 	}
@@ -50,134 +47,107 @@ func (s *Store) adoptAll(ctx context.Context) error {
 
 // adopt files the entries among some keys. It leaves out plain records, which are nearly all, and books with a position.
 func (s *Store) adopt(ctx context.Context, keys []string) error {
-	members, err := deadline.Call(ctx, func() (members []member, _ error) {
-		pipe, heads := s.via.core.Pipeline(), map[string][2]*redis.StringCmd{}
-		for _, key := range keys {
-			if id, ok := s.space.idOf(key); ok {
-				heads[id] = [2]*redis.StringCmd{pipe.GetRange(ctx, key, 0, 0), pipe.GetRange(ctx, s.space.book(id), 0, headerSize)}
-			}
+	ids := s.space.idsOf(keys)
+	heads, err := pipelined(ctx, s.via.core, func(pipe redis.Pipeliner) {
+		for _, id := range ids {
+			pipe.GetRange(ctx, s.space.main(id), 0, 0)
+			pipe.GetRange(ctx, s.space.book(id), 0, headerSize)
 		}
-		_, _ = pipe.Exec(ctx) // an entry that could not be read is verified, which reports the error
-		for id, head := range heads {
-			kind, book := head[0].Val(), head[1].Val()
-			plain, positioned := kind == string(completed) && book == "" && head[1].Err() == nil, len(book) > headerSize && book[headerSize] == positionItem
-			if !plain && !positioned {
-				members = append(members, member{id: id})
-			}
-		}
-		return members, nil
 	})
 	if err != nil {
 		return err
 	}
+	var members []member
+	for i, id := range ids { // an entry that could not be read is verified, which reports the error
+		kind := heads[2*i].(*redis.StringCmd).Val()
+		book, err := heads[2*i+1].(*redis.StringCmd).Result()
+		plain, positioned := kind == string(completed) && book == "" && err == nil, len(book) > headerSize && book[headerSize] == positionItem
+		if !plain && !positioned {
+			members = append(members, member{id: id})
+		}
+	}
 	return s.verify(ctx, members, nil)
 }
 
-// A sweeper runs at most one sweep of all keys at a time. A sweep outlives the call that began it, since it can take longer.
+// A sweeper runs at most one sweep of all keys at a time.
 type sweeper struct {
 	claims  atomic.Int64 // that have made an entry
-	mu      sync.Mutex
-	running *sweep
+	ended   atomic.Int64 // sweeps
+	running sync.Mutex
+	err     error // of the last sweep, under running
 }
-
-type sweep struct {
-	done chan struct{}
-	err  error // set before done is closed
-}
-
-// The servers of an earlier release go on storing entries while they are being replaced, so the first sweep is repeated after these pauses.
-var sweepPauses = []time.Duration{10 * time.Minute, time.Hour, 24 * time.Hour}
 
 // sweepEarly has the first sweep happen once the store is in real use, so that an operator need not wait for it.
 func (s *Store) sweepEarly() {
-	if s.sweeper.claims.Add(1) != 2000 {
-		return
+	if s.sweeper.claims.Add(1) == 2000 {
+		go s.sweepIfDue(context.Background()) //nolint:errcheck // after an error, the first search sees to it
 	}
-	go func() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		defer cancel()
-		if number, err := s.dueSweep(ctx); err == nil && number > 0 { // after an error, the first search sees to it
-			s.sweepUnlessOthersDo(ctx, number)
-		}
-	}()
 }
 
-// sweepIfDue waits for the first sweep, and only begins the later ones.
-func (s *Store) sweepIfDue(ctx context.Context) error {
-	number, err := s.dueSweep(ctx)
-	if number > 1 {
-		s.sweepUnlessOthersDo(ctx, number)
-	}
-	if number != 1 {
+// awaitSweep waits for the first sweep, and only begins the later ones.
+func (s *Store) awaitSweep(ctx context.Context) error {
+	swept, err := s.sweepIfDue(ctx)
+	if swept || err != nil {
 		return err
 	}
-	running := s.beginSweep(context.WithoutCancel(ctx), number)
-	select {
-	case <-running.done:
-		return running.err
-	case <-ctx.Done():
-		return fmt.Errorf("the index is being built, which reads every key once; try again shortly: %w", ctx.Err())
+	if _, err = deadline.Call(ctx, func() (bool, error) { return true, s.sweep(ctx) }); err != nil && ctx.Err() != nil {
+		return fmt.Errorf("the index is being built, which reads every key once; try again shortly: %w", err)
 	}
+	return err
 }
 
-// dueSweep returns the number of the sweep that is due, or 0. The mark in Redis has the number and the time of the last.
-func (s *Store) dueSweep(ctx context.Context) (int64, error) {
+// sweepIfDue reports whether a sweep has ever ended, and begins one unless it is too soon or another process has.
+// The servers of an earlier release go on storing entries while they are being replaced, so it is repeated after growing pauses.
+func (s *Store) sweepIfDue(ctx context.Context) (swept bool, err error) {
+	pause := 10 * time.Minute
 	mark, err := deadline.Call(ctx, func() (string, error) { return s.via.core.Get(ctx, s.space.sweepMark()).Result() })
-	if err != nil && !errors.Is(err, redis.Nil) {
-		return 0, err
+	if swept = err == nil; swept {
+		first, _ := strconv.ParseInt(mark, 10, 64) // a damaged mark counts as an old one
+		pause = max(pause, 10*min(time.Since(time.Unix(first, 0)), 30*24*time.Hour))
+	} else if !errors.Is(err, redis.Nil) {
+		return false, err
 	}
-	var count, last int64
-	_, _ = fmt.Sscan(mark, &count, &last) // without a mark, both stay 0
-	if count > int64(len(sweepPauses)) || count > 0 && time.Since(time.Unix(last, 0)) < sweepPauses[count-1] {
-		return 0, nil
+	if s.via.setIfFree(ctx, s.space.sweepMark()+":pause", pause) {
+		go s.sweep(ctx) //nolint:errcheck // it is repeated
 	}
-	return count + 1, nil
+	return swept, nil
 }
 
-// sweepUnlessOthersDo keeps all the processes of a deployment from sweeping at once.
-func (s *Store) sweepUnlessOthersDo(ctx context.Context, number int64) {
-	turn := redis.SetArgs{Mode: "NX", TTL: 5 * time.Minute}
-	_, err := deadline.Call(ctx, func() (string, error) { return s.via.core.SetArgs(ctx, s.space.sweepMark()+":busy", "", turn).Result() })
-	if err == nil {
-		s.beginSweep(context.WithoutCancel(ctx), number)
+// sweep makes a sweep, or waits for the one under way. It outlasts ctx, since it can take longer than any one call.
+func (s *Store) sweep(ctx context.Context) error {
+	ended := s.sweeper.ended.Load()
+	s.sweeper.running.Lock()
+	defer s.sweeper.running.Unlock()
+	if s.sweeper.ended.Load() != ended {
+		return s.sweeper.err
 	}
+	defer s.sweeper.ended.Add(1)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 6*time.Hour)
+	defer cancel()
+	if s.sweeper.err = s.scan(ctx, func(keys []string) error { return s.adopt(ctx, keys) }); s.sweeper.err == nil {
+		s.via.setIfFree(ctx, s.space.sweepMark(), 0) // a Redis that is out of memory refuses it, but the entries are filed
+	}
+	return s.sweeper.err
 }
 
-func (s *Store) beginSweep(ctx context.Context, number int64) *sweep {
-	s.sweeper.mu.Lock()
-	defer s.sweeper.mu.Unlock()
-	if s.sweeper.running != nil {
-		return s.sweeper.running
-	}
-	running := &sweep{done: make(chan struct{})}
-	s.sweeper.running = running
-	go func() {
-		defer close(running.done)
-		ctx, cancel := context.WithTimeout(ctx, 6*time.Hour)
-		defer cancel()
-		if running.err = s.scan(ctx, func(keys []string) error { return s.adopt(ctx, keys) }); running.err == nil {
-			// A Redis that is out of memory refuses the mark. The entries are filed all the same.
-			_, _ = deadline.Call(ctx, func() (string, error) {
-				return s.via.core.Set(ctx, s.space.sweepMark(), fmt.Sprint(number, time.Now().Unix()), 0).Result()
-			})
-		}
-		s.sweeper.mu.Lock()
-		defer s.sweeper.mu.Unlock()
-		s.sweeper.running = nil
-	}()
-	return running
+// setIfFree stores the time under a key that does not exist, and reports whether it did.
+func (c *client) setIfFree(ctx context.Context, key string, ttl time.Duration) bool {
+	_, err := deadline.Call(ctx, func() (string, error) {
+		return c.core.SetArgs(ctx, key, time.Now().Unix(), redis.SetArgs{Mode: "NX", TTL: ttl}).Result()
+	})
+	return err == nil
 }
 
 var errManyKeys = errors.New("there are too many keys to look at them all")
 
-// fewKeys returns all of the store's keys, or errManyKeys if that takes more than a few pages for each master.
+// fewKeys returns all of the store's keys, or errManyKeys if that takes more than a few pages.
 func (s *Store) fewKeys(ctx context.Context) (all []string, _ error) {
 	masters, err := s.via.masters(ctx)
 	if err != nil {
 		return nil, err
 	}
 	pages := 0
-	err = s.scanMasters(ctx, masters, func(keys []string) error {
+	err = s.scan(ctx, func(keys []string) error {
 		if pages++; pages > 4+len(masters) {
 			return errManyKeys
 		}
@@ -190,33 +160,27 @@ func (s *Store) fewKeys(ctx context.Context) (all []string, _ error) {
 
 // scan passes all of the store's keys to use, in pages.
 func (s *Store) scan(ctx context.Context, use func(keys []string) error) error {
-	masters, err := s.via.masters(ctx)
-	if err != nil {
-		return err
+	keys := func(master redis.Cmdable, cursor uint64) *redis.ScanCmd {
+		return master.Scan(ctx, cursor, s.space.pattern(), batchOfKeys)
 	}
-	return s.scanMasters(ctx, masters, use)
+	return s.via.eachPage(ctx, keys, func(_ redis.Cmdable, keys []string) error { return use(keys) })
 }
 
-func (s *Store) scanMasters(ctx context.Context, masters []redis.UniversalClient, use func(keys []string) error) error {
+// eachPage follows a scan to its end on each master.
+func (c *client) eachPage(ctx context.Context, next func(master redis.Cmdable, cursor uint64) *redis.ScanCmd, use func(redis.Cmdable, []string) error) error {
+	masters, err := c.masters(ctx)
 	for _, master := range masters {
-		next := func(cursor uint64) *redis.ScanCmd { return master.Scan(ctx, cursor, s.space.pattern(), batchOfKeys) }
-		if err := eachPage(ctx, next, use); err != nil {
-			return err
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+			page, err := deadline.Call(ctx, func() (*redis.ScanCmd, error) { page := next(master, cursor); return page, page.Err() })
+			if err != nil {
+				return err
+			}
+			var keys []string
+			keys, cursor = page.Val()
+			if err := use(master, keys); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
-}
-
-func eachPage(ctx context.Context, next func(cursor uint64) *redis.ScanCmd, use func(keys []string) error) error {
-	for cursor := uint64(0); ; {
-		page, err := deadline.Call(ctx, func() (*redis.ScanCmd, error) { page := next(cursor); return page, page.Err() })
-		if err != nil {
-			return err
-		}
-		var keys []string
-		keys, cursor = page.Val()
-		if err := use(keys); err != nil || cursor == 0 {
-			return err
-		}
-	}
+	return err
 }

@@ -75,7 +75,7 @@ func lockOf(c store.Claim, stepped bool) lock {
 	return lock{owner: c.Owner, stepped: stepped, keep: c.CacheDuration, fingerprint: c.Fingerprint}
 }
 
-func (l lock) value(k kind) string {
+func (l lock) value(k kind) []byte {
 	version := byte(versionPlain)
 	if l.stepped {
 		version = versionStepped
@@ -89,7 +89,7 @@ func (l lock) value(k kind) string {
 	if l.rest != noRest {
 		b = binary.BigEndian.AppendUint64(append(b, byte(l.rest)), uint64(l.awake.Milliseconds()))
 	}
-	return string(binary.BigEndian.AppendUint32(b, crc32.Checksum(b[1:], castagnoli)))
+	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b[1:], castagnoli))
 }
 
 func completedValue(fingerprint store.Fingerprint, response []byte) []byte {

@@ -1,8 +1,8 @@
 -- Everything that the holder of a lock does. value.go and book.go describe the bytes.
 --
--- ARGV: the owner; the action; the entry's new time to live; then what the action says.
+-- ARGV: the owner; the entry's new time to live; its new value; the action, if it is not just to complete; then what the action says.
 -- Replies: the book's time to live; -1 if the claim does not hold the lock; -2 if its steps' notes are lost.
-local owner, action, ttl = ARGV[1], ARGV[2], ARGV[3]
+local owner, ttl, action = ARGV[1], ARGV[2], ARGV[4] or 'complete'
 
 local value = read('GET', key)
 local kind = value and string.sub(value, 1, 1)
@@ -16,9 +16,9 @@ local function touch()
 	if left > 0 or not value then redis.call('PEXPIRE', key, left) end
 end
 
--- complete: the completed value; and if notes are retained, a book that is bound to that value.
+-- complete: if notes are retained, a book that is bound to the new value.
 if action == 'complete' then
-	local done, kept = ARGV[4], ARGV[5]
+	local done, kept = ARGV[3], ARGV[5]
 	if value and not held then
 		if value ~= done then return -1 end
 		touch()
@@ -39,8 +39,8 @@ end
 if not held and (value or action ~= 'abandon') then return -1 end
 touch()
 
--- The other actions: the lock without steps, and with them; the book for an entry that lacks one, or ''.
-local lock, newBook = stepped and ARGV[5] or ARGV[4], ARGV[6]
+-- The other actions: the new value for an entry with steps; the book for an entry that lacks one, or ''.
+local lock, newBook = stepped and ARGV[5] or ARGV[3], ARGV[6]
 
 if action == 'confirm' then
 	if notes and not stepped and read('GETRANGE', notes, 0, 16) ~= '\1' .. owner then

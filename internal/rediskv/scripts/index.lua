@@ -1,6 +1,6 @@
 -- The index. This file comes before holder.lua, replace.lua and snapshot.lua, which call its functions.
 --
--- The index is a sorted set, and is derived from the entries alone. A running entry has only a hint there: '?' and its ID.
+-- The index is a sorted set, and is derived from the entries alone. A running entry has only a hint there, which is its main key.
 -- Any other is filed under its place, which is its tags, the time at which it started, and its ID:
 --   'o' .. place            its shelf, and when it was abandoned or wakes
 --   'x' .. place            when it expires
@@ -10,8 +10,7 @@
 -- KEYS: the main key; the book's key; the index. While a Cluster moves their slot, the last one or two can be missing.
 -- A script may then not use a key that it has deleted or emptied, so that is always its last use.
 local key, notes, index = KEYS[1], KEYS[2], KEYS[3]
-local id = string.sub(key, -32)
-local hint = '?' .. id
+local id, hint = string.sub(key, -32), key
 
 -- A key of another type reads as ''.
 local function read(...)
@@ -30,6 +29,11 @@ local function headOf(value)
 	if string.sub(head, 1, 17) ~= '\1' .. binding then return '' end
 	if done and math.abs(redis.call('PTTL', notes) - redis.call('PTTL', key)) > 1000 then return '' end
 	return string.sub(head, 27, 27) == 'P' and head or string.sub(head, 1, 26)
+end
+
+-- stampOf changes with the entry and its book, but not with a renewal.
+local function stampOf(value, head)
+	return redis.sha1hex(value) .. string.sub(head, 1, 26) .. (head == '' and 0 or redis.call('STRLEN', notes))
 end
 
 local function placeOf(head)

@@ -1,8 +1,7 @@
 -- Reads an entry and its book at one moment. Given the index, it also mends what that says of the entry.
 --
 -- ARGV: 'whole', or 'heads' for only the beginning of each value; the place under which the entry was found, or ''.
--- Replies: 0 if there is no entry, or
---   {value, time to live, SHA-1, book, the size of the book's key, 1 if the book is this entry's, seconds, microseconds}.
+-- Replies: 0 if there is no entry, or {value, time to live, stamp, book, seconds, microseconds}.
 local whole, found = ARGV[1] == 'whole', ARGV[2]
 
 local value = read('GET', key)
@@ -16,8 +15,5 @@ end
 if not value then return 0 end
 
 local time = redis.call('TIME')
-local book = whole and (read('GET', notes) or '') or head
-return {
-	whole and value or string.sub(value, 1, 71), redis.call('PTTL', key), redis.sha1hex(value),
-	book, book == '' and 0 or redis.call('STRLEN', notes), head == '' and 0 or 1, tonumber(time[1]), tonumber(time[2]),
-}
+local book = whole and head ~= '' and redis.call('GET', notes) or head
+return {whole and value or string.sub(value, 1, 71), redis.call('PTTL', key), stampOf(value, head), book, tonumber(time[1]), tonumber(time[2])}
