@@ -221,7 +221,8 @@ func (n *flawedNotebook) Amend(ctx context.Context, a store.Amendment) error {
 		if !n.has("Amend leaves LeaseEnd") {
 			e.leaseEnd = now
 		}
-		if until := now.Add(a.Keep); until.After(e.expires) || !n.has("Amend never shortens") {
+		n.puts++
+		if until := now.Add(a.Keep + n.puts); until.After(e.expires) || !n.has("Amend never shortens") {
 			e.expires = until
 		}
 		return nil

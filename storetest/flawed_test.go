@@ -21,6 +21,7 @@ type flawedStore struct {
 	mu      sync.Mutex
 	entries map[string]entry
 	buffer  []byte
+	puts    time.Duration // a write is known by its new expiry, also while a simulated clock stands still
 }
 
 type entry struct {
@@ -45,6 +46,9 @@ func (s *flawedStore) change(ctx context.Context, method string, c idempotency.C
 			return idempotency.ErrLockLost
 		}
 		return ctx.Err()
+	}
+	if strings.HasSuffix(s.flaw, " in two steps") && !s.has(method+" in two steps") {
+		time.Sleep(time.Millisecond) // so that it comes between the two
 	}
 	id := c.ID
 	if s.has("IDs are cut short") {
@@ -89,7 +93,8 @@ func (s *flawedStore) holds(method string, c idempotency.Claim, e *entry) bool {
 
 func (s *flawedStore) put(e *entry, c idempotency.Claim, state idempotency.State) {
 	now := time.Now()
-	*e = entry{state: state, owner: c.Owner, fingerprint: c.Fingerprint, leaseEnd: now, expires: now.Add(c.CacheDuration)}
+	s.puts++
+	*e = entry{state: state, owner: c.Owner, fingerprint: c.Fingerprint, leaseEnd: now, expires: now.Add(c.CacheDuration + s.puts)}
 	if state != idempotency.StateAcquired && state != idempotency.StateRecovered {
 		return
 	}
@@ -105,7 +110,7 @@ func (s *flawedStore) put(e *entry, c idempotency.Claim, state idempotency.State
 	case s.has("a crash expires from Acquire"):
 		c.CacheDuration -= c.LockTTL
 	}
-	e.leaseEnd, e.expires = now.Add(c.LockTTL), now.Add(c.LockTTL+c.CacheDuration)
+	e.leaseEnd, e.expires = now.Add(c.LockTTL), now.Add(c.LockTTL+c.CacheDuration+s.puts)
 }
 
 func (s *flawedStore) Acquire(ctx context.Context, c idempotency.Claim) (found idempotency.Record, err error) {
@@ -177,7 +182,7 @@ func (s *flawedStore) Renew(ctx context.Context, c idempotency.Claim) error {
 
 func (s *flawedStore) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
 	return s.change(ctx, "Complete", c, func(e *entry, gone bool) error {
-		again := e.state == idempotency.StateCompleted && bytes.Equal(e.response, response)
+		again := e.state == idempotency.StateCompleted && e.fingerprint == c.Fingerprint && bytes.Equal(e.response, response)
 		switch {
 		case s.has("64 bytes are too large") && len(response) >= 64:
 			return idempotency.ErrResponseTooLarge

@@ -3,37 +3,25 @@ package storetest_test
 import (
 	"context"
 	"iter"
-	"os"
 	"testing"
 	"time"
 
 	"github.com/idempotency/idempotency"
-	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/store"
-	"github.com/idempotency/idempotency/storetest"
 )
-
-// TestIndex passes, unless it is run as a child of TestIndexFlawsAreCaught.
-func TestIndex(t *testing.T) {
-	testenv.Slow(t)
-	t.Parallel()
-	storetest.Run(t, func(*testing.T) idempotency.Store {
-		return flawedIndex{idempotency.NewMemoryStore(), os.Getenv(flawEnv)}
-	})
-}
 
 func TestIndexFlawsAreCaught(t *testing.T) {
 	t.Parallel()
-	catches(t, "TestIndex/Notebook", map[string][]string{
-		"Sleep":      {"a sleep is too short", "sleepers are no doubt"},
-		"SleepEnds":  {"a sleep never ends"},
-		"Waking":     {"a repeated Abandon puts it to sleep"},
-		"Orders":     {"Amend drops its notes"},
-		"Shelves":    {"Unlisted is ignored"},
-		"Tags":       {"tags are ignored"},
-		"AmendLabel": {"Label is ignored"},
-		"LastExpiry": {"LastExpiry is now"},
-	})
+	catches(t, map[string][]string{
+		"Notebook/EveryCall": {
+			"a sleep is too short", "sleepers are no doubt", "a repeated Abandon puts it to sleep", "Unlisted is ignored",
+		},
+		"Notebook/AmendLabel": {"Label is ignored"},
+		"Notebook/SleepEnds":  {"a sleep never ends"},
+		"Notebook/Orders":     {"Amend drops its notes"},
+		"Notebook/Tags":       {"tags are ignored"},
+		"Notebook/LastExpiry": {"LastExpiry is now"},
+	}, func(_, flaw string) idempotency.Store { return flawedIndex{idempotency.NewMemoryStore(), flaw} })
 }
 
 // A flawedIndex is the memory store, with the one mistake that flaw names.

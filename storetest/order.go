@@ -13,7 +13,7 @@ import (
 var errNoCourier = errors.New("no courier")
 
 // orders runs the library itself on the store, in case the other promises have missed something that it needs.
-var orders = noted("Orders", "an operation waits for its signal, and then is wholly done or wholly undone", func(x notebookTrial) {
+var orders = promise{"Orders", "an operation waits for its signal, and then is wholly done or wholly undone", func(x *trial) {
 	guard, err := once.New(once.Config{Store: x.store, Namespace: rand.Text(), StoreTimeout: patient, LockTTL: long, Logger: slog.New(slog.DiscardHandler)})
 	x.returns("once.New", err, nil)
 	var effects []string
@@ -61,4 +61,4 @@ var orders = noted("Orders", "an operation waits for its signal, and then is who
 		}
 	}
 	x.returns("Shutdown", guard.Shutdown(x.t.Context()), nil)
-})
+}}

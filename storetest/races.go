@@ -2,56 +2,114 @@ package storetest
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 
-	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/store"
 )
 
 const (
-	rounds = 12 // of each race
-	rivals = 8  // claims at once
+	rounds = 8 // of each race
+	rivals = 5 // callers at once
 )
 
 // races are the promises about calls at the same time.
 var races = []promise{
-	{"AcquireIsAtomic", "of many claims at once for a new ID, exactly one gets the lock", func(x *trial) {
-		x.oneWinner(newClaim, acquired)
-	}},
-	{"TakeOverIsAtomic", "of many claims at once for an abandoned entry, exactly one takes it over", func(x *trial) {
-		x.oneWinner(x.crashed, recovered)
-	}},
-	{"CompleteIsAtomic", "of a late Complete and a takeover at once, exactly one succeeds", func(x *trial) {
-		x.holderOrTaker("Complete", func(c claim) error { return x.complete(c, response) }, completed)
-	}},
-	{"RenewIsAtomic", "of a late Renew and a takeover at once, exactly one succeeds", func(x *trial) {
-		x.holderOrTaker("Renew", func(c claim) error { return x.renew(c.leased(long)) }, locked)
-	}},
-	{"ReleaseIsAtomic", "a late Release does not undo a takeover at the same time", func(x *trial) {
-		x.takerKeeps("Release", x.release, nil)
-	}},
-	{"AbandonIsAtomic", "a late Abandon does not undo a takeover at the same time", func(x *trial) {
-		x.takerKeeps("Abandon", x.abandon, nil)
-	}},
-	{"ForgetIsAtomic", "Forget does not undo a takeover at the same time", func(x *trial) {
-		x.takerKeeps("Forget", x.forget, idempotency.ErrInProgress)
-	}},
+	race("AcquireIsAtomic", nil, byEach(func(i int) []call { return []call{acquire.with(byRival(1 + i))} })...),
+	race("TakeOverIsAtomic", []call{crash}, byEach(func(i int) []call { return []call{acquire.with(byRival(1+i), takingOver)} })...),
+	duel("CompleteIsAtomic", complete, takeOver),
+	duel("RenewIsAtomic", renew, takeOver),
+	duel("ReleaseIsAtomic", release, takeOver),
+	duel("AbandonIsAtomic", abandon, takeOver),
+	duel("ForgetIsAtomic", forget, takeOver),
 	{"ManyOperations", "operations that run at the same time each keep their own response", func(x *trial) {
-		var claims [rivals][rounds]claim
-		var errs [rivals]error
-		together(rivals, func(i int) {
-			for round := range rounds {
-				c := newClaim()
-				_, err := x.acquire(c)
-				claims[i][round], errs[i] = c, errors.Join(errs[i], err, x.renew(c), x.complete(c, []byte(c.ID)))
-			}
-		})
-		x.returns("Acquire, Renew or Complete", errors.Join(errs[:]...), nil)
-		for i := range claims {
-			for _, c := range claims[i] {
-				x.replays("after Complete", c, []byte(c.ID))
+		for range rounds {
+			var all [rivals]*operation
+			var errs [rivals]error
+			together(rivals, func(i int) {
+				all[i] = x.begin()
+				errs[i] = all[i].try(acquire, renew, complete.with(responding(random(16))))
+			})
+			x.must(errors.Join(errs[:]...))
+			for _, o := range all {
+				o.do(duplicate)
 			}
 		}
 	}},
+}
+
+var noteRaces = []promise{
+	race("LabelIsAtomic", nil, []call{acquire, inspect}, []call{duplicate, inspect}),
+	race("NotesSideBySide", []call{acquire}, []call{annotate(memo)}, []call{annotate(step)}, []call{annotate(verdict), renew}, []call{renew}),
+	race("InspectIsAtomic", []call{acquire}, []call{annotate(memo)}, []call{inspect}),
+	race("AnnotateIsAtomic", []call{crash}, []call{annotate(step)}, []call{takeOver, inspect}),
+	duel("StepOrForget", annotate(step), forget),
+	duel("StepOrNoLabel", annotate(step), takeOver.with(unlabelled)),
+	race("AmendIsAtomic", []call{crash}, byEach(func(i int) []call {
+		return []call{amend.with(noting(numbered(i)), responding([][]byte{nil, {byte(i)}}[i%2]))}
+	})...),
+	duel("AmendOrTakeOver", amend.with(responding(otherResponse)), takeOver),
+	duel("AmendOrRenew", amend, renew),
+	duel("AmendOrAnnotate", amend, annotate(step)),
+	duel("AmendOrComplete", amend.with(responding(otherResponse)), complete.with(retaining(store.RetainNotes))),
+	duel("AmendOrSleep", amend, abandon.with(sleep(long/2))),
+}
+
+func byEach(calls func(rival int) []call) (callers [][]call) {
+	for i := range rivals {
+		callers = append(callers, calls(i))
+	}
+	return callers
+}
+
+// duel is a race of two calls for an entry whose lease has ended.
+func duel(name string, a, b call) promise { return race(name, []call{crash}, []call{a}, []call{b}) }
+
+// race has several callers make their calls at once, in a situation.
+func race(name string, situation []call, callers ...[]call) promise {
+	return promise{name, "each method is one atomic step, so calls at the same time act as they would in some order", func(x *trial) {
+		for round := range rounds {
+			o := x.begin(situation...)
+			if x.as != asStore {
+				o.do(inspect)
+			}
+			requests := make([][]*request, len(callers))
+			together(len(callers), func(i int) {
+				for _, c := range callers[(i+round)%len(callers)] { // each has a turn at starting first
+					requests[i] = append(requests[i], o.ask(c))
+				}
+			})
+			var outcomes []string
+			for _, r := range slices.Concat(requests...) {
+				outcomes = append(outcomes, r.outcome())
+			}
+			o.history = append(o.history, call{method: "at once: " + strings.Join(outcomes, "; ")})
+			if o.possible = o.model().afterAll(requests); len(o.possible) == 0 {
+				x.must(o.failure("no order of the calls gives their results"))
+			}
+			o.check()
+		}
+	}}
+}
+
+// afterAll returns all that e may have become by the callers' requests, in each order that explains their results.
+func (e entry) afterAll(callers [][]*request) (next []entry) {
+	if !slices.ContainsFunc(callers, func(left []*request) bool { return len(left) > 0 }) {
+		return []entry{e}
+	}
+	for i, left := range callers {
+		if len(left) == 0 {
+			continue
+		}
+		rest := slices.Clone(callers)
+		rest[i] = left[1:]
+		possible, _ := e.after(left[0]) // none, if that request cannot have come first
+		for _, p := range possible {
+			next = append(next, p.afterAll(rest)...)
+		}
+	}
+	return next
 }
 
 // together calls f with 0 to n-1, as nearly at once as it can.
@@ -66,70 +124,4 @@ func together(n int, f func(i int)) {
 		})
 	}
 	done.Wait()
-}
-
-func (x *trial) oneWinner(prepare func() claim, want idempotency.State) {
-	x.t.Helper()
-	for range rounds {
-		var claims [rivals]claim
-		var found [rivals]idempotency.Record
-		var errs [rivals]error
-		first := prepare()
-		for i := range claims {
-			claims[i] = first.duplicate()
-			claims[i].TakeOver = want == recovered
-		}
-		together(rivals, func(i int) { found[i], errs[i] = x.acquire(claims[i]) })
-		x.returns("Acquire", errors.Join(errs[:]...), nil)
-		var winners []claim
-		for i, f := range found {
-			if f.State == want {
-				winners = append(winners, claims[i])
-			} else if f.State != locked || f.Fingerprint != first.Fingerprint {
-				x.broken("Acquire reported %v with the fingerprint %x; want %v, or locked with %x", f.State, f.Fingerprint, want, first.Fingerprint)
-			}
-		}
-		if len(winners) != 1 {
-			x.broken("Acquire reported %v to %d of %d claims", want, len(winners), rivals)
-		}
-		x.returns("Renew by the winner", x.renew(winners[0]), nil)
-	}
-}
-
-// raceTakeOver has a crashed run take a step while another claim takes it over.
-func (x *trial) raceTakeOver(round int, step func(claim) error) (taker claim, found idempotency.State, stepErr error) {
-	x.t.Helper()
-	late := x.crashed()
-	taker = late.duplicate().takingOver()
-	var record idempotency.Record
-	var err error
-	race(round, func() { stepErr = step(late) }, func() { record, err = x.acquire(taker) })
-	x.returns("Acquire", err, nil)
-	return taker, record.State, stepErr
-}
-
-func (x *trial) holderOrTaker(method string, step func(claim) error, ifHolder idempotency.State) {
-	x.t.Helper()
-	for round := range rounds {
-		switch taker, found, err := x.raceTakeOver(round, step); {
-		case err == nil && found == ifHolder:
-			x.is("after "+method+" had won", taker, ifHolder)
-		case errors.Is(err, idempotency.ErrLockLost) && found == recovered:
-			x.returns("Renew by the claim that had won", x.renew(taker), nil)
-		default:
-			x.broken("%s returned %v while the takeover reported %v", method, err, found)
-		}
-	}
-}
-
-func (x *trial) takerKeeps(method string, step func(claim) error, ifSecond error) {
-	x.t.Helper()
-	for round := range rounds {
-		switch taker, found, err := x.raceTakeOver(round, step); {
-		case found == acquired && err == nil && method != "Abandon", found == recovered && errors.Is(err, ifSecond):
-			x.returns("Renew by the claim that had taken over during "+method, x.renew(taker), nil)
-		default:
-			x.broken("%s returned %v while the takeover reported %v", method, err, found)
-		}
-	}
 }

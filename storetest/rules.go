@@ -2,223 +2,255 @@ package storetest
 
 import (
 	"bytes"
-	"crypto/rand"
-	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
 
-	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/store"
 )
+
+// The situations are the calls that lead to each state of an entry.
+var (
+	situations = [][]call{
+		{},
+		{acquire},
+		{crash},
+		{acquire, complete},
+		{acquire, abandon},
+		{crash, takeOver},
+		{acquire, abandon, takeOver.with(lease(instant))},
+		{crash, takeOver, renew, release},
+		{acquire, release},
+		{crash, forget},
+		{crash.with(keep(instant))},
+	}
+	noteSituations = [][]call{
+		{},
+		{acquire},
+		{crash},
+		{acquire, complete},
+		{crash.with(unlabelled)},
+		{acquire, annotate(memo), annotate(step)},
+		{acquire, annotate(step), annotate(memo), renew.with(lease(instant), sleep(long/2))},
+		{acquire.with(notResumable), annotate(memo), abandon.with(sleep(instant))},
+		{acquire, annotate(step), abandon.with(sleep(long / 2))},
+		{acquire, annotate(step), abandon.with(sleep(long / 2)), takeOver},
+		{crash, takeOver, annotate(step), release},
+		{acquire, annotate(step), complete.with(retaining(store.RetainNotes))},
+		{acquire, annotate(memo), complete.with(retaining(store.RetainAndList))},
+		{crash, amend.with(noting(step), unlisted)},
+		{crash, amend.with(unlisted), takeOver},
+		{crash, amend.with(responding(otherResponse))},
+		{acquire, annotate(step), release},
+		{acquire, annotate(memo), abandon, forget},
+		// The notes are written for long, so a store that gives them a life of their own still has them.
+		{acquire, annotate(step), renew.with(lease(instant), keep(instant))},
+		{acquire, annotate(step), complete.with(retaining(store.RetainAndList), keep(instant))},
+		{crash, amend.with(noting(step), keep(instant))},
+	}
+)
+
+// A method has a rule, and calls that are made in each situation. Their durations differ from those that led there.
+type method struct {
+	rule             string
+	calls, withNotes []call
+}
+
+var methods = []method{
+	{
+		"Acquire locks an ID with no entry, tells its holder the same again, and lets only another owner with TakeOver and the entry's fingerprint take an " +
+			"abandoned entry over; a Notebook keeps the first label and the notes, and refuses a claim without a Label an entry with a step",
+		[]call{acquire.with(takingOver), duplicate, acquire.with(byFormer), takeOver.with(mismatched), takeOver.with(keep(month))},
+		[]call{takeOver.with(unlabelled)},
+	},
+	{
+		"Renew extends the lease, even after its end, of a claim that holds the lock, and returns ErrLockLost to any other",
+		[]call{renew.with(byFormer), renew.with(keep(month))}, nil,
+	},
+	{
+		"Complete stores the response if the claim holds the lock or the entry is gone, is safe to repeat, and never replaces a response; " +
+			"a Notebook keeps or deletes the label and the notes, as Retain says",
+		[]call{complete.with(byFormer, mismatched), complete.with(responding(otherResponse)), complete.with(keep(month))},
+		[]call{complete.with(retaining(store.RetainNotes), keep(long/4)), complete.with(retaining(store.RetainAndList))},
+	},
+	{
+		"Release undoes the Acquire of a claim that holds the lock: the entry is gone, or abandoned again after a takeover",
+		[]call{release.with(byFormer), release.with(sleep(long / 2))}, nil,
+	},
+	{
+		"Abandon makes the entry abandoned, and ends the claim's hold, if it holds the lock or the entry is gone; only then may the entry sleep",
+		[]call{abandon.with(byFormer, mismatched), abandon.with(keep(month))},
+		[]call{abandon.with(sleep(long / 2))},
+	},
+	{
+		"Annotate stores a note in place of any with its name, for just as long as the claim holds the lock, and never ends a lease",
+		nil, []call{annotate(step).with(byFormer), annotate(stepAgain).with(keep(month)), annotate(verdict).with(keep(long / 4))},
+	},
+	{
+		"Amend changes an entry that has its Version and no live lease, wakes it, and leaves no claim holding the lock",
+		nil, []call{
+			amend.with(ofVersion("0ld"), responding(response)), amend.with(noting(stepAgain, verdict), keep(long/4)),
+			amend.with(responding(response), listed, keep(50*year)), amend.with(listed),
+		},
+	},
+	{
+		"Forget deletes any entry that is not under a live lease, and a Notebook's only if it has no step",
+		[]call{forget}, nil,
+	},
+}
+
+const listRule = "Unfinished yields what is abandoned or listed, and with resumable what is abandoned, Resumable and awake; " +
+	"List yields an entry on the shelves that its state calls for, with the tags and the start of the claim that made it"
+
+// everyCall makes each call in each situation. Those that must change nothing share an entry.
+func everyCall(x *trial) {
+	type turn struct {
+		*operation
+		rule string
+		call call
+	}
+	var all []*operation
+	var turns []turn
+	ways := situations
+	if x.as != asStore {
+		ways = noteSituations
+	}
+	for _, way := range ways {
+		var o *operation
+		for _, m := range methods {
+			calls := m.calls
+			if x.as != asStore {
+				calls = slices.Concat(calls, m.withNotes)
+			}
+			for _, c := range calls {
+				if o == nil {
+					o = x.begin(way...)
+					all = append(all, o)
+				}
+				if turns = append(turns, turn{o, m.rule, c}); o.changedBy(c) {
+					o = nil
+				}
+			}
+		}
+	}
+	time.Sleep(brief) // for what is to expire, and to tell the calls' times from the situations'
+	for _, o := range all {
+		if x.as != asStore {
+			o.do(inspect)
+		}
+	}
+	x.promise = listRule
+	x.lists(all...) // a store may file entries as it lists them
+	for _, t := range turns {
+		x.promise = t.rule
+		t.do(t.call).check()
+	}
+	x.promise = listRule
+	x.lists(all...)
+}
 
 // rules are the promises about one call at a time.
 var rules = []promise{
-	{"AcquireLocks", "Acquire locks an ID that has no entry, and no other claim gets it under a live lease", func(x *trial) {
-		for _, c := range []claim{newClaim(), newClaim().takingOver()} {
-			x.lock(c)
-			x.finds("by a duplicate", c.duplicate(), locked)
-			x.finds("by a duplicate with TakeOver", c.duplicate().takingOver(), locked)
-			x.is("with another fingerprint", c, locked)
-			x.returns("Renew by the holder", x.renew(c), nil)
-		}
-	}},
+	{"EveryCall", "an entry is locked, abandoned, completed or gone as its calls say, and Inspect shows that", everyCall},
 	{"IDsAreApart", "each ID has an entry of its own", func(x *trial) {
-		first := x.completed()
-		for _, at := range []int{0, len(first.ID) / 2, len(first.ID) - 1} {
-			id, c := []byte(first.ID), first
-			if id[at] = '0'; first.ID[at] == '0' {
+		first := x.begin(acquire, complete)
+		for _, at := range []int{0, 16, 31} {
+			o, id := x.begin(), []byte(first.model().holder.ID)
+			if id[at] == '0' {
 				id[at] = '1'
+			} else {
+				id[at] = '0'
 			}
-			c.ID = string(id)
-			x.finds("with an ID that differs in one digit", c, acquired)
-			x.returns("Complete", x.complete(c, otherResponse), nil)
-			x.returns("Forget", x.forget(c), nil)
+			o.model().holder.ID = string(id)
+			o.do(acquire, complete.with(responding(otherResponse)), forget)
 		}
-		x.replays("after changes to other IDs", first, response)
-	}},
-	{"AcquireAgain", "a claim that holds the lock is told again what it was told then", func(x *trial) {
-		x.finds("repeated", x.locked(), acquired)
-		x.finds("repeated with TakeOver", x.locked().takingOver(), acquired)
-		x.finds("repeated after the lease", x.crashed(), acquired)
-		x.finds("repeated with TakeOver after the lease", x.crashed().takingOver(), acquired)
-		c := x.takeOver(x.abandoned())
-		x.finds("repeated after a takeover", c, recovered)
-		x.returns("Renew by the holder", x.renew(c), nil)
-		c.TakeOver = false
-		x.finds("repeated after a takeover and a renewal", c, recovered)
-	}},
-	{"CrashIsRemembered", "an entry whose lease has ended is abandoned, and not gone", func(x *trial) {
-		c := x.crashed()
-		x.finds("without TakeOver", c.duplicate(), abandoned)
-		x.is("after other claims had found it abandoned", c, abandoned)
-	}},
-	{"TakeOver", "only another owner with TakeOver and the entry's fingerprint takes an abandoned entry over", func(x *trial) {
-		for _, first := range []claim{x.crashed(), x.abandoned()} {
-			x.finds("without TakeOver", first.duplicate(), abandoned)
-			x.finds("with TakeOver and another fingerprint", first.mismatched().takingOver(), abandoned)
-			x.is("after refused takeovers", first, abandoned)
-			second := x.takeOver(first)
-			x.finds("with TakeOver, after a takeover,", first.duplicate().takingOver(), locked)
-			x.finds("by the first owner, after a takeover,", first, locked)
-			x.returns("Abandon by the new holder", x.abandon(second), nil)
-			x.finds("with TakeOver, by the owner that abandoned it,", second, abandoned)
-			third := x.takeOver(second)
-			x.returns("Complete by the new holder", x.complete(third, response), nil)
-			x.replays("after a recovered run", third, response)
-		}
-	}},
-	{"CompleteStores", "after Complete, every claim is given the response", func(x *trial) {
-		c := x.completed()
-		x.finds("by a duplicate", c.duplicate(), completed)
-		x.finds("by a duplicate with TakeOver", c.duplicate().takingOver(), completed)
-		x.finds("by the claim that completed", c, completed)
-		x.replays("after Complete", c, response)
-	}},
-	{"CompleteAgain", "Complete is safe to repeat, and never replaces a response", func(x *trial) {
-		for _, c := range []claim{x.locked(), x.takeOver(x.abandoned())} {
-			x.returns("Complete by the holder", x.complete(c, response), nil)
-			x.returns("Complete, repeated,", x.complete(c, bytes.Clone(response)), nil)
-			x.returns("Complete, repeated with another response,", x.complete(c, otherResponse), idempotency.ErrLockLost)
-			x.replays("after Complete was repeated", c, response)
-		}
+		first.check()
 	}},
 	{"ResponsesAreOpaque", "a response comes back byte for byte, unless it is over 64 bytes and refused with ErrResponseTooLarge", func(x *trial) {
 		// A store must not write into a slice that it was given or has returned, so all are compared at the end.
 		var given, returned, want [][]byte
 		for _, size := range []int{1, 64, 65, 4 << 10, 70_000, 1<<20 + 100, 64} {
-			c, body := x.locked(), make([]byte, size)
-			_, _ = rand.Read(body)
-			body[size-1] = 0
-			original := bytes.Clone(body)
-			if err := x.complete(c, body); size > 64 && errors.Is(err, idempotency.ErrResponseTooLarge) {
-				x.is("after ErrResponseTooLarge", c, locked)
-				body, original = original[:64], bytes.Clone(original[:64])
-				x.returns("Complete with 64 bytes, after ErrResponseTooLarge,", x.complete(c, body), nil)
-			} else {
-				x.returns("Complete by the holder", err, nil)
+			body := append(random(size-1), 0)
+			o := x.begin(acquire, complete.with(responding(body))).check()
+			if o.model().state != completed {
+				body = random(64)
+				o.do(complete.with(responding(body))).check()
 			}
-			x.replays("after Complete", c, original)
-			given, returned, want = append(given, body), append(returned, x.find(c).Response), append(want, original)
+			given, returned, want = append(given, body), append(returned, o.ask(duplicate).found.Response), append(want, []byte(o.model().response))
 		}
-		for i := range want {
-			if !bytes.Equal(given[i], want[i]) || !bytes.Equal(returned[i], want[i]) {
-				x.broken("later calls changed the slice that held a response of %d bytes", len(want[i]))
-			}
-		}
-	}},
-	{"Release", "Release undoes Acquire: the entry is gone, or abandoned again after a takeover", func(x *trial) {
-		c := x.locked()
-		x.returns("Release by the holder", x.release(c), nil)
-		x.returns("Release, repeated,", x.release(c), nil)
-		x.finds("with another fingerprint, after Release,", c.mismatched(), acquired)
-
-		for _, first := range []claim{x.crashed(), x.abandoned()} {
-			c := x.takeOver(first)
-			x.returns("Renew by the holder", x.renew(c), nil)
-			for range 2 {
-				x.returns("Release after a takeover", x.release(c), nil)
-				x.is("after a takeover was released", c, abandoned)
-			}
-			x.powerless("that has released its takeover", c, func(when string) { x.is(when, c, abandoned) })
-			x.takeOver(c)
-		}
-	}},
-	{"Abandon", "Abandon makes the entry abandoned at once, and ends the claim's hold", func(x *trial) {
-		for _, c := range []claim{x.locked(), x.takeOver(x.abandoned())} {
-			x.returns("Abandon by the holder", x.abandon(c), nil)
-			x.is("after Abandon", c, abandoned)
-			x.finds("by the claim that abandoned it", c, abandoned)
-			x.powerless("that has abandoned its run", c, func(when string) { x.is(when, c, abandoned) })
-		}
-	}},
-	{"OwnerIsChecked", "a claim that does not hold the lock changes nothing", func(x *trial) {
-		holder := x.locked()
-		stillHeld := func(when string) {
-			x.t.Helper()
-			x.is(when, holder, locked)
-			x.returns("Renew by the holder, "+when+",", x.renew(holder), nil)
-		}
-		for _, at := range []int{0, len(holder.Owner) - 1} {
-			lookalike := holder
-			lookalike.Owner[at] ^= 1
-			x.finds("by an owner that differs in one bit", lookalike, locked)
-			x.powerless("whose owner differs in one bit", lookalike, stillHeld)
-		}
-
-		stale := x.crashed()
-		x.powerless("that never held the lock", stale.duplicate(), func(when string) { x.is(when, stale, abandoned) })
-		holder = x.takeOver(stale)
-		x.powerless("that was taken over", stale, stillHeld)
-
-		x.returns("Complete by the holder", x.complete(holder, response), nil)
-		stillStored := func(when string) { x.replays(when, holder, response) }
-		x.powerless("that was taken over", stale, stillStored)
-		x.powerless("that has completed", holder, stillStored)
-	}},
-	{"LateHolder", "the end of the lease only allows a takeover: until then the claim holds its lock", func(x *trial) {
-		c := x.crashed()
-		x.returns("Renew after the lease", x.renew(c.leased(long)), nil)
-		x.finds("with TakeOver, after a late renewal,", c.duplicate().takingOver(), locked)
-
-		c = x.crashed()
-		x.returns("Complete after the lease", x.complete(c, response), nil)
-		x.replays("after a late Complete", c, response)
-
-		c = x.crashed()
-		x.returns("Release after the lease", x.release(c), nil)
-		x.finds("after a late Release", c.duplicate(), acquired)
-
-		c = x.crashed()
-		x.returns("Abandon after the lease", x.abandon(c), nil)
-		x.returns("Renew after a late Abandon", x.renew(c), idempotency.ErrLockLost)
-	}},
-	{"EntryIsGone", "when the entry is gone, Complete and Abandon make one, and Renew and Release do not", func(x *trial) {
-		forgotten := func() claim {
-			c := x.crashed()
-			x.returns("Forget after the lease", x.forget(c), nil)
-			return c
-		}
-		for _, gone := range []func() claim{newClaim, forgotten} {
-			c := gone()
-			x.returns("Renew with no entry", x.renew(c), idempotency.ErrLockLost)
-			x.returns("Release with no entry", x.release(c), nil)
-			x.finds("after Renew and Release with no entry", c.duplicate(), acquired)
-
-			c = gone()
-			x.returns("Complete with no entry", x.complete(c, response), nil)
-			x.replays("after Complete with no entry", c, response)
-
-			c = gone()
-			x.returns("Abandon with no entry", x.abandon(c), nil)
-			x.is("after Abandon with no entry", c, abandoned)
-		}
-	}},
-	{"Forget", "Forget deletes any entry that is not under a live lease", func(x *trial) {
-		x.returns("Forget with no entry", x.forget(newClaim()), idempotency.ErrNotFound)
-		for _, c := range []claim{x.locked(), x.takeOver(x.abandoned())} {
-			x.returns("Forget under a live lease", x.forget(c), idempotency.ErrInProgress)
-			x.is("after a refused Forget", c, locked)
-		}
-		for _, c := range []claim{x.completed(), x.abandoned(), x.crashed()} {
-			x.returns("Forget", x.forget(c), nil)
-			x.returns("Forget, repeated,", x.forget(c), idempotency.ErrNotFound)
-			x.finds("with another fingerprint, after Forget,", c.mismatched(), acquired)
+		if !slices.EqualFunc(given, want, bytes.Equal) || !slices.EqualFunc(returned, want, bytes.Equal) {
+			x.broken("later calls changed the slice that held a response")
 		}
 	}},
 }
 
-// powerless tries every change with a claim that does not hold the lock, and calls unchanged after each.
-func (x *trial) powerless(who string, c claim, unchanged func(when string)) {
-	x.t.Helper()
-	for _, attempt := range []struct {
-		method string
-		call   func(claim) error
-		want   error
-	}{
-		{"Renew", x.renew, idempotency.ErrLockLost},
-		{"Complete", func(c claim) error { return x.complete(c, otherResponse) }, idempotency.ErrLockLost},
-		{"Release", x.release, nil},
-		{"Abandon", x.abandon, nil},
-	} {
-		what := attempt.method + " by a claim " + who
-		x.returns(what, attempt.call(c), attempt.want)
-		unchanged("after " + what)
-	}
+// noteRules are the promises of a Notebook and an Index that need more than one call.
+var noteRules = []promise{
+	{"NotesAreOpaque", "labels and notes come back byte for byte; only a note over 64 KiB may be refused", func(x *trial) {
+		o := x.begin()
+		o.model().holder.Label = string(random(64 << 10))
+		o.do(acquire, annotate(step))
+		earlier := o.ask(inspect).found.Notes
+		o.do(annotate(stepAgain))
+		if len(earlier) != 1 || !bytes.Equal(earlier[0].Value, step.Value) {
+			x.broken("Annotate changed the notes that Inspect had returned before")
+		}
+		// A store might use such names for fields of its own, or take them for numbers or paths.
+		for i, name := range []string{"label", "version", "state", "v", "l", ".", "a", "a.b", "0", "00", "1e1", "10"} {
+			o.do(annotate(store.Note{Name: name, Value: []byte{byte(i)}, Step: i%2 == 0}))
+		}
+		for i, size := range []int{64 << 10, 64 << 10, 1 << 20} {
+			o.do(annotate(store.Note{Name: strings.Repeat("n", 63) + strconv.Itoa(i), Value: random(size), Step: i%2 == 0}))
+		}
+		o.check().do(complete)
+	}},
+	{"ManyRuns", "an entry keeps the notes of many steps and undos, through as many runs", func(x *trial) {
+		o := x.begin(acquire)
+		for i := range 100 {
+			if o.do(annotate(numbered(i % 70))); i%20 == 19 {
+				o.do(abandon.with(sleep(long/2)), takeOver).check()
+			}
+		}
+		o.do(complete.with(retaining(store.RetainNotes))).check()
+	}},
+	{"Version", "Version changes with each takeover, completion, note and amendment, and differs from an earlier entry's", func(x *trial) {
+		o, bare := x.begin(acquire, abandon).check(), amend.with(noting())
+		for _, calls := range [][]call{
+			{forget, duplicate, abandon}, {takeOver, release}, {bare}, {takeOver, release}, {bare}, {takeOver},
+			{annotate(step)}, {annotate(stepAgain)}, {annotate(step)}, {complete}, {bare}, {bare},
+		} {
+			stale := amend.with(ofVersion(o.model().version))
+			o.do(calls...).do(stale).check().do(amend.with(ofVersion("")))
+		}
+	}},
+	{"Tags", "an entry keeps the Tags and Started of the claim that made it, and zero matches any tag", func(x *trial) {
+		t, all := x.tags, []*operation{x.begin(crash, takeOver, abandon).check(), x.begin(abandon).check(), x.begin(crash.with(unlabelled)).check()}
+		for _, want := range []store.Tags{
+			{Scope: t.Scope}, {Key: t.Key}, {Target: t.Target}, {Namespace: t.Namespace, Target: t.Target},
+			{Scope: t.Scope ^ 1}, {Key: t.Key ^ 1}, {Scope: t.Scope, Target: t.Target ^ 1}, {Namespace: t.Namespace ^ 1, Key: t.Key},
+		} {
+			x.shelves(want, all)
+		}
+	}},
+	{"AmendLabel", "in an Index, Amend with a Label replaces the label, deletes the other notes, and leaves the tags", func(x *trial) {
+		o := x.begin(acquire, annotate(memo), annotate(step), complete.with(retaining(store.RetainNotes)))
+		x.lists(o.do(amend.with(relabelling, responding(otherResponse))).check())
+	}},
+	{"LastExpiry", "no plain record outlasts LastExpiry", func(x *trial) {
+		if x.as != asIndex {
+			return
+		}
+		o := x.begin(acquire, complete.with(keep(100*long)))
+		last, err := x.index.LastExpiry(x.patience())
+		x.returns("LastExpiry", err, nil)
+		if expires := o.ask(inspect).found.Expires; last.Before(expires.Add(-early - time.Since(o.last.from))) {
+			x.broken("LastExpiry returned %v, but a record expires at %v", last.UTC(), expires.UTC())
+		}
+	}},
+}
+
+func numbered(i int) store.Note {
+	return store.Note{Name: fmt.Sprint("s.", i), Value: []byte{byte(i)}, Step: true}
 }

@@ -1,11 +1,10 @@
 package storetest_test
 
 import (
-	"os"
-	"os/exec"
 	"strings"
-	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -14,105 +13,142 @@ import (
 	"github.com/idempotency/idempotency/storetest"
 )
 
-const flawEnv = "STORETEST_FLAW"
-
-// TestStore passes, unless it is run as a child of TestFlawsAreCaught.
-func TestStore(t *testing.T) {
-	testenv.Slow(t)
-	t.Parallel()
-	factory := func(limit int, stalled bool) storetest.Factory {
-		return func(*testing.T) idempotency.Store {
-			return &flawedStore{flaw: os.Getenv(flawEnv), limit: limit, stalled: stalled, entries: map[string]entry{}}
-		}
+// newStore is a plain Store for a subtest, or else one whose Notebook only Unwrap leads to.
+func newStore(subtest, flaw string) idempotency.Store {
+	s := &flawedStore{flaw: flaw, stalled: strings.HasSuffix(subtest, "Deadlines"), entries: map[string]entry{}}
+	if subtest == "Full" {
+		s.limit = 20
 	}
-	storetest.Run(t, factory(0, false),
-		storetest.WithSmall(factory(20, false)),
-		storetest.WithStalled(factory(0, true)),
-		storetest.WithDamage(func(_ *testing.T, store idempotency.Store, id string) { damage(store.(*flawedStore), id) }))
+	if strings.HasPrefix(subtest, "Notebook") {
+		return wrapper{newFlawedNotebook(s), s}
+	}
+	return s
 }
 
-func damage(s *flawedStore, id string) {
+type wrapper struct {
+	idempotency.Store
+	inner *flawedStore
+}
+
+func (w wrapper) Unwrap() idempotency.Store { return w.Store }
+
+func damage(_ *testing.T, store idempotency.Store, id string) {
+	if w, ok := store.(wrapper); ok {
+		store = w.inner
+	}
+	s := store.(*flawedStore)
 	e := s.entries[id]
 	e.damaged = true
 	s.entries[id] = e
 }
 
-// caughtBy lists the flaws that each subtest must catch.
-var caughtBy = map[string][]string{
-	"AcquireLocks":       {"TakeOver steals", "the claim's fingerprint is echoed", "Acquire without an owner check"},
-	"IDsAreApart":        {"IDs are cut short"},
-	"AcquireAgain":       {"a claim conflicts with itself", "a repeated takeover is new", "Acquire needs a live lease"},
-	"CrashIsRemembered":  {"a crash is forgotten", "leases never end"},
-	"TakeOver":           {"takeover unasked", "takeover with any fingerprint", "takeover by the same owner"},
-	"CompleteStores":     {"responses are text"},
-	"CompleteAgain":      {"Complete cannot be repeated"},
-	"ResponsesAreOpaque": {"responses are cut at 64 KiB", "64 bytes are too large", "a buffer is reused"},
-	"Release":            {"Release forgets a crash"},
-	"Abandon":            {"Abandon keeps the hold"},
-	"OwnerIsChecked": {
-		"Renew without an owner check", "Complete without an owner check", "Release without an owner check",
-		"Abandon without an owner check", "owners compare by prefix",
-	},
-	"LateHolder":         {"Renew needs a live lease", "Complete needs a live lease", "Release needs a live lease", "Abandon needs a live lease"},
-	"EntryIsGone":        {"Renew makes an entry", "Complete needs an entry", "Abandon needs an entry"},
-	"Forget":             {"Forget breaks a live lock"},
-	"LeaseEnds":          {"leases round down to seconds"},
-	"RenewExtends":       {"Renew does nothing", "Renew leaves the expiry"},
-	"AbandonedExpires":   {"a crash expires from Acquire"},
-	"CompletedExpires":   {"a replay extends"},
-	"RepeatsDoNotExtend": {"a repeated claim renews", "a repeated Complete extends"},
-	"ExpiredIsGone": {
-		"Acquire sees expired entries", "Renew sees expired entries", "Complete sees expired entries",
-		"Abandon sees expired entries", "Forget sees expired entries",
-	},
-	"LongDurations":    {"milliseconds in 32 bits"},
-	"AcquireIsAtomic":  {"Acquire in two steps"},
-	"TakeOverIsAtomic": {"Acquire in two steps"},
-	"CompleteIsAtomic": {"Complete in two steps"},
-	"RenewIsAtomic":    {"Renew in two steps"},
-	"ReleaseIsAtomic":  {"Release in two steps"},
-	"AbandonIsAtomic":  {"Abandon in two steps"},
-	"ForgetIsAtomic":   {"Forget in two steps"},
-	"Deadlines":        {"Acquire ignores its deadline", "Forget ignores its deadline", "a timeout is a lost lock"},
-	"Full":             {"eviction"},
-	"Damaged":          {"damage is a miss", "damage cannot be forgotten"},
+func TestStoresWithNoFlawPass(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	for _, kind := range []string{"Store", "Notebook"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			of := func(subtest string) storetest.Factory {
+				return func(*testing.T) idempotency.Store { return newStore(subtest, "") }
+			}
+			storetest.Run(t, of(kind), storetest.WithSmall(of("Full")), storetest.WithStalled(of(kind+"/Deadlines")), storetest.WithDamage(damage))
+		})
+	}
 }
 
 func TestFlawsAreCaught(t *testing.T) {
 	t.Parallel()
-	catches(t, "TestStore", caughtBy)
+	catches(t, storeFlaws, newStore)
+	catches(t, notebookFlaws, newStore)
 }
 
-// inChild runs one test or subtest in a process whose store has a flaw.
-func inChild(t *testing.T, test, flaw string) (string, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", err
-	}
-	// A pause at the wrong moment can hide a flaw of timing, so the child has three tries.
-	child := exec.CommandContext(t.Context(), self, "-test.run=^"+strings.ReplaceAll(test, "/", "$/^")+"$", "-test.count=3", "-test.failfast", "-test.v")
-	child.Env = append(os.Environ(), flawEnv+"="+flaw, "GORACE=atexit_sleep_ms=0")
-	output, err := child.CombinedOutput()
-	return string(output), err
-}
-
-// catches checks that each subtest of test fails on each of its flaws.
-func catches(t *testing.T, test string, caughtBy map[string][]string) {
+// catches checks that each subtest passes without a flaw, and fails on each of its own. Time is simulated.
+func catches(t *testing.T, caughtBy map[string][]string, newStore func(subtest, flaw string) idempotency.Store) {
 	testenv.Slow(t)
-	var children sync.WaitGroup
-	room := make(chan struct{}, 6) // most of them sleep
 	for subtest, flaws := range caughtBy {
-		for _, flaw := range flaws {
-			room <- struct{}{}
-			children.Go(func() {
-				defer func() { <-room }()
-				output, err := inChild(t, test+"/"+subtest, flaw)
-				if assert.Error(t, err, "%s misses the flaw %q", subtest, flaw) {
-					assert.Contains(t, output, "--- FAIL: "+test+"/"+subtest, flaw)
-					assert.Contains(t, output, "broken promise: ", flaw)
-				}
-			})
-		}
+		synctest.Test(t, func(t *testing.T) {
+			assert.NoError(t, storetest.Try(t, subtest, newStore(subtest, ""), damage), subtest)
+			for _, flaw := range flaws {
+				err := storetest.Try(t, subtest, newStore(subtest, flaw), damage)
+				assert.ErrorContains(t, err, "broken promise: ", "%s misses the flaw %q", subtest, flaw)
+			}
+			time.Sleep(time.Minute) // for the calls that ignore their deadline
+		})
 	}
-	children.Wait()
+}
+
+// These list the flaws that each subtest must catch.
+
+var storeFlaws = map[string][]string{
+	"EveryCall": {
+		"TakeOver steals", "the claim's fingerprint is echoed", "Acquire without an owner check", "a claim conflicts with itself",
+		"a repeated takeover is new", "Acquire needs a live lease", "a crash is forgotten", "leases never end", "takeover unasked",
+		"takeover with any fingerprint", "takeover by the same owner", "responses are text", "Complete cannot be repeated",
+		"Release forgets a crash", "Abandon keeps the hold", "Renew without an owner check", "Complete without an owner check",
+		"Release without an owner check", "Abandon without an owner check", "owners compare by prefix", "Renew needs a live lease",
+		"Complete needs a live lease", "Release needs a live lease", "Abandon needs a live lease", "Renew makes an entry",
+		"Complete needs an entry", "Abandon needs an entry", "Forget breaks a live lock", "a repeated claim renews",
+		"Acquire sees expired entries", "Renew sees expired entries", "Complete sees expired entries", "Abandon sees expired entries",
+		"Forget sees expired entries",
+	},
+	"IDsAreApart":        {"IDs are cut short"},
+	"ResponsesAreOpaque": {"responses are cut at 64 KiB", "64 bytes are too large", "a buffer is reused"},
+	"LeaseEnds":          {"leases round down to seconds", "Renew does nothing"},
+	"Extensions":         {"Renew leaves the expiry"},
+	"AbandonedExpires":   {"a crash expires from Acquire"},
+	"CompletedExpires":   {"a replay extends"},
+	"RepeatsDoNotExtend": {"a repeated Complete extends"},
+	"LongDurations":      {"milliseconds in 32 bits"},
+	"AcquireIsAtomic":    {"Acquire in two steps"},
+	"TakeOverIsAtomic":   {"Acquire in two steps"},
+	"CompleteIsAtomic":   {"Complete in two steps"},
+	"RenewIsAtomic":      {"Renew in two steps"},
+	"ReleaseIsAtomic":    {"Release in two steps"},
+	"AbandonIsAtomic":    {"Abandon in two steps"},
+	"ForgetIsAtomic":     {"Forget in two steps"},
+	"Deadlines":          {"Acquire ignores its deadline", "Forget ignores its deadline", "a timeout is a lost lock"},
+	"Full":               {"eviction"},
+	"Damaged":            {"damage is a miss", "damage cannot be forgotten"},
+}
+
+var notebookFlaws = map[string][]string{
+	"Notebook/EveryCall": {
+		"Inspect does not see a lease end", "a takeover replaces the label", "a takeover replaces Resumable", "a takeover stores no label",
+		"a name comes twice", "the first note stays", "notes are text", "Annotate without an owner check", "Annotate needs a live lease",
+		"Abandon keeps the hold", "Renew drops the notes", "Abandon drops the notes", "Acquire drops the notes", "Release drops the notes",
+		"anyone takes over steps", "every note is a step's", "only the last note can be a step's", "everything is retained",
+		"Complete drops the notes", "RetainNotes lists", "Forget deletes steps", "Forget deletes retained steps",
+		"Acquire finds old notes", "Amend breaks a live lock", "Amend takes any version", "Amend replaces all notes",
+		"Amend reopens a completed entry", "Amend cannot correct a response", "Amend ignores Listed", "Amend leaves the hold",
+		"live leases are listed", "crashes are not listed", "only labels are listed", "everything is resumable",
+		"a listed entry is resumable", "the list has no versions", "the caller sets Written", "a replaced note keeps its Written",
+		"Amend leaves LeaseEnd", "Annotate leaves the expiry", "Renew leaves the expiry", "Amend never shortens",
+		"Complete finds old notes", "Abandon finds old notes", "a lost entry is resumable", "expired entries are listed",
+		"Annotate sees expired entries", "Inspect sees expired entries", "Amend sees expired entries", "Annotate expires from now",
+		"a Label takes over unasked",
+	},
+	"Notebook/NotesAreOpaque": {"64 KiB are too large", "names are cut short", "labels are cut short"},
+	"Notebook/Version": {
+		"Acquire keeps the version", "Annotate keeps the version", "Complete keeps the version", "Amend keeps the version",
+		"versions start again",
+	},
+	"Notebook/UnfinishedInPages": {"only one page is listed", "pages go by offset"},
+	"Notebook/LabelIsAtomic":     {"the label comes after the lock"},
+	"Notebook/NotesSideBySide":   {"Annotate in two steps", "Renew in two steps"},
+	"Notebook/InspectIsAtomic":   {"Inspect in two steps"},
+	"Notebook/AnnotateIsAtomic":  {"Annotate in two steps", "Acquire in two steps"},
+	"Notebook/StepOrForget":      {"Forget in two steps"},
+	"Notebook/AmendIsAtomic":     {"Amend in two steps"},
+	"Notebook/AmendOrTakeOver":   {"Amend in two steps", "Acquire in two steps"},
+	"Notebook/AmendOrComplete":   {"Amend in two steps", "Complete in two steps"},
+	"Notebook/Extensions": {
+		"Renew does not extend the notes", "Abandon does not extend the notes", "Complete does not extend the notes",
+		"Acquire does not extend the notes", "Amend does not extend the notes",
+	},
+	"Notebook/VersionRests":    {"the version has the time left"},
+	"Notebook/Deadlines":       {"Amend ignores its deadline", "a timeout is unsupported", "a timeout is an empty list"},
+	"Notebook/Damaged":         {"damage is a miss", "damage ends the list"},
+	"Notebook/StepOrNoLabel":   {"Acquire in two steps"},
+	"Notebook/AmendOrRenew":    {"Amend in two steps"},
+	"Notebook/AmendOrAnnotate": {"Amend in two steps"},
 }

@@ -1,197 +1,205 @@
 package storetest
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
-	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/store"
 )
 
-const (
-	long    = time.Hour        // outlasts any test
-	instant = time.Millisecond // the shortest that a claim may ask for
-	patient = time.Minute      // the deadline of a call that should succeed
-)
+// A role says which of a store's interfaces a trial uses. Only asStore sends claims without a Label.
+type role uint8
 
 const (
-	acquired  = idempotency.StateAcquired
-	recovered = idempotency.StateRecovered
-	locked    = idempotency.StateLocked
-	abandoned = idempotency.StateAbandoned
-	completed = idempotency.StateCompleted
+	asStore role = iota
+	asNotebook
+	asIndex
 )
 
-// Neither is valid text, and both are short enough that no store may refuse them.
-var (
-	response      = []byte("\x00the response\xff\r\n")
-	otherResponse = []byte("\x00another one\xfe")
-)
-
-// A claim is an idempotency.Claim, with ways to derive others.
-type claim idempotency.Claim
-
-// newClaim is for a new operation, and lasts as long as the test.
-func newClaim() claim {
-	c := claim{LockTTL: long, CacheDuration: long}
-	var id [16]byte
-	for _, b := range [][]byte{id[:], c.Owner[:], c.Fingerprint[:]} {
-		_, _ = rand.Read(b) // it never fails
-	}
-	c.ID = hex.EncodeToString(id[:])
-	c.Owner[1], c.Fingerprint[1] = 0, 0 // where a C string would end
-	return c
-}
-
-// duplicate is the claim of another request for the same operation.
-func (c claim) duplicate() claim {
-	d := newClaim()
-	d.ID, d.Fingerprint = c.ID, c.Fingerprint
-	return d
-}
-
-// mismatched is a duplicate whose fingerprint differs in its last bit.
-func (c claim) mismatched() claim {
-	d := c.duplicate()
-	d.Fingerprint[len(d.Fingerprint)-1] ^= 1
-	return d
-}
-
-func (c claim) takingOver() claim                 { c.TakeOver = true; return c }
-func (c claim) leased(d time.Duration) claim      { c.LockTTL = d; return c }
-func (c claim) keptFor(d time.Duration) claim     { c.CacheDuration = d; return c }
-func (c claim) labelled(label string) claim       { c.Label = label; return c }
-func (c claim) resumable() claim                  { c.Resumable = true; return c }
-func (c claim) retaining(r store.Retention) claim { c.Retain = r; return c }
-
-// A trial checks one promise on one store. Only the methods that return an error may be called off the test's goroutine.
+// A trial checks one promise on one store.
 type trial struct {
-	t         *testing.T
-	store     idempotency.Store
-	promise   string
-	labelsAll bool // each claim is sent with a Label
+	t       *testing.T
+	promise string
+	began   time.Time
+	as      role
+	store   store.Store
+	book    store.Notebook
+	index   store.Index
+	tags    store.Tags // of the first claims
 }
 
-func (x *trial) broken(format string, args ...any) {
-	x.t.Helper()
-	x.t.Fatalf("broken promise: %s\n%s", x.promise, fmt.Sprintf(format, args...))
-}
+// started is when the first claims say that they did. It is long ago, to tell it from the store's clock.
+var started = time.Date(2020, 1, 2, 3, 4, 5, 6000, time.UTC)
 
-func (x *trial) call(method func(context.Context, idempotency.Claim) error, c claim) error {
-	ctx, cancel := context.WithTimeout(x.t.Context(), patient)
-	defer cancel()
-	if x.labelsAll {
-		c = c.labelled(label).resumable()
+// A breach ends a trial, as a panic.
+type breach struct{ error }
+
+// try checks the promise, and returns how it was broken.
+func (p promise) try(t *testing.T, s store.Store, as role) (err error) {
+	x := &trial{t: t, promise: p.text, began: time.Now(), store: s}
+	if book, ok := store.As[store.Notebook](s); ok && as != asStore {
+		tag := func() uint16 { b := random(2); return 1<<14 | uint16(b[0])<<6 ^ uint16(b[1]) } // far from zero, which matches all
+		x.as, x.book, x.tags = asNotebook, book, store.Tags{Namespace: tag(), Scope: tag(), Key: tag(), Target: tag()}
+		if x.index, ok = store.As[store.Index](s); ok {
+			x.as = asIndex
+		}
 	}
-	return method(ctx, idempotency.Claim(c))
+	defer func() {
+		if value := recover(); value != nil {
+			b, ok := value.(breach)
+			if err = b.error; !ok {
+				panic(value)
+			}
+		}
+	}()
+	p.check(x)
+	return nil
 }
 
-func (x *trial) acquire(c claim) (found idempotency.Record, err error) {
-	err = x.call(func(ctx context.Context, c idempotency.Claim) error {
-		found, err = x.store.Acquire(ctx, c)
-		return err
-	}, c)
-	return found, err
+// broken must be called on the test's goroutine.
+func (x *trial) broken(format string, args ...any) {
+	panic(breach{fmt.Errorf("broken promise: %s\n%s", x.promise, fmt.Sprintf(format, args...))})
 }
 
-func (x *trial) renew(c claim) error   { return x.call(x.store.Renew, c) }
-func (x *trial) release(c claim) error { return x.call(x.store.Release, c) }
-func (x *trial) abandon(c claim) error { return x.call(x.store.Abandon, c) }
-
-func (x *trial) complete(c claim, response []byte) error {
-	return x.call(func(ctx context.Context, c idempotency.Claim) error { return x.store.Complete(ctx, c, response) }, c)
-}
-
-func (x *trial) forget(c claim) error {
-	return x.call(func(ctx context.Context, c idempotency.Claim) error { return x.store.Forget(ctx, c.ID) }, c)
+func (x *trial) must(err error) {
+	if err != nil {
+		x.broken("%v", err)
+	}
 }
 
 // returns checks the error of a call, which is described by what.
 func (x *trial) returns(what string, got, want error) {
-	x.t.Helper()
 	if !errors.Is(got, want) {
 		x.broken("%s returned %v; want %v", what, got, want)
 	}
 }
 
-func (x *trial) find(c claim) idempotency.Record {
-	x.t.Helper()
-	found, err := x.acquire(c)
-	x.returns("Acquire", err, nil)
-	return found
+func random(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // it never fails
+	return b
 }
 
-// finds checks what Acquire reports. when completes the sentence "Acquire ...".
-func (x *trial) finds(when string, c claim, want idempotency.State) idempotency.Record {
-	x.t.Helper()
-	found := x.find(c)
-	if found.State != want {
-		x.broken("Acquire %s reported %v; want %v", when, found.State, want)
+// An operation is one ID in the store, beside the model of its entry.
+type operation struct {
+	*trial
+	possible []entry // several where the contract leaves a choice, until a later call shows which the store took
+	history  []call
+	last     span // of the last call that changed the entry
+}
+
+// begin makes some calls for a new ID.
+func (x *trial) begin(calls ...call) *operation {
+	c := store.Claim{ID: hex.EncodeToString(random(16)), Owner: [16]byte(random(16)), Fingerprint: [32]byte(random(32))}
+	c.Owner[1], c.Fingerprint[1] = 0, 0 // where a C string would end
+	if x.as != asStore {
+		c.Label, c.Resumable, c.Tags, c.Started = label, true, x.tags, started
 	}
-	return found
+	return (&operation{trial: x, possible: []entry{{holder: c}}}).do(calls...)
 }
 
-// is checks, without changing it, that the entry is in a state and has c's fingerprint.
-func (x *trial) is(when string, c claim, want idempotency.State) idempotency.Record {
-	x.t.Helper()
-	found := x.finds(when, c.mismatched(), want)
-	if found.Fingerprint != c.Fingerprint {
-		x.broken("Acquire %s reported the fingerprint %x; want the entry's, %x", when, found.Fingerprint, c.Fingerprint)
+func (o *operation) model() *entry { return &o.possible[0] }
+
+func (o *operation) request(c call) *request {
+	r := &request{call: c, as: o.as, Claim: o.model().holder, amendment: store.Amendment{Version: o.model().version}}
+	r.LockTTL, r.CacheDuration, r.TakeOver, r.Retain, r.Sleep = long, long, false, store.RetainNothing, 0
+	for _, t := range c.twists {
+		t.apply(r)
 	}
-	return found
+	return r
 }
 
-func (x *trial) replays(when string, c claim, want []byte) {
-	x.t.Helper()
-	if got := x.is(when, c, completed).Response; !bytes.Equal(got, want) {
-		x.broken("Acquire %s reported %d bytes, %.40q; want the %d that were stored, %.40q", when, len(got), got, len(want), want)
+// ask makes a call, and leaves the model as it is.
+func (o *operation) ask(c call) *request {
+	ctx, cancel := context.WithTimeout(o.t.Context(), patient)
+	defer cancel()
+	r := o.request(c)
+	o.send(ctx, r)
+	return r
+}
+
+// do makes calls whose results must be the model's.
+func (o *operation) do(calls ...call) *operation {
+	o.must(o.try(calls...))
+	return o
+}
+
+// try is do for any goroutine.
+func (o *operation) try(calls ...call) error {
+	for _, c := range calls {
+		if c.method == "Amend" && slices.ContainsFunc(o.possible, func(e entry) bool { return e.version == "" }) {
+			if err := o.judge(o.ask(inspect)); err != nil {
+				return err
+			}
+		}
+		r := o.ask(c)
+		err := o.judge(r)
+		if e := o.model(); err == nil && r.LockTTL == instant && e.state.HasLock() && !e.live {
+			err = o.lasts(instant, probe, abandoned, locked)
+		}
+		if err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
-// The rest put a new operation into a state, and return the claim that did so.
-
-func (x *trial) lock(c claim) claim {
-	x.t.Helper()
-	x.finds("with a new ID", c, acquired)
-	return c
+// judge keeps the possibilities that fit a request's result.
+func (o *operation) judge(r *request) (wrong error) {
+	var next []entry
+	for _, e := range o.possible {
+		more, err := e.after(r)
+		next, wrong = append(next, more...), cmp.Or(wrong, err)
+	}
+	if len(next) == 0 {
+		return o.failure("%v", wrong)
+	}
+	if next[0].writes > o.model().writes {
+		o.last = r.took
+	}
+	o.possible, o.history = next, append(o.history, r.call)
+	return nil
 }
 
-func (x *trial) locked() claim {
-	x.t.Helper()
-	return x.lock(newClaim())
+func (o *operation) failure(format string, args ...any) error {
+	text := fmt.Sprintf(format, args...) + "\nafter these calls for a new ID:"
+	for _, c := range o.history {
+		text += "\n\t" + c.String()
+	}
+	return errors.New(text)
 }
 
-// crashed is a run whose lease has ended.
-func (x *trial) crashed() claim {
-	x.t.Helper()
-	c := newClaim().leased(instant)
-	x.lasts("the lease", x.timed(func() { x.lock(c) }), instant, c.duplicate(), abandoned, locked)
-	return c
+// check compares all that can be seen of the entry with the model. It changes nothing, and so is left out of the history.
+func (o *operation) check() *operation {
+	defer func(before []call) { o.history = before }(o.history)
+	switch {
+	case o.as != asStore:
+		o.do(inspect)
+	case o.model().state == gone:
+		o.do(forget)
+	default:
+		o.do(probe)
+	}
+	if o.model().state != gone {
+		o.do(acquire) // which shows whether the last claim holds the lock
+	}
+	return o
 }
 
-func (x *trial) abandoned() claim {
-	x.t.Helper()
-	c := x.locked()
-	x.returns("Abandon by the holder", x.abandon(c), nil)
-	return c
-}
-
-func (x *trial) completed() claim {
-	x.t.Helper()
-	c := x.locked()
-	x.returns("Complete by the holder", x.complete(c, response), nil)
-	return c
-}
-
-func (x *trial) takeOver(from claim) claim {
-	x.t.Helper()
-	c := from.duplicate().takingOver()
-	x.finds("with TakeOver, of an abandoned entry,", c, recovered)
-	return c
+// changedBy reports whether the contract may have a call change the entry.
+func (o *operation) changedBy(c call) bool {
+	e, r := o.possible[len(o.possible)-1], o.request(c) // that one has taken every choice
+	e.version = cmp.Or(o.model().version, "not inspected yet")
+	if r.amendment.Version == o.model().version {
+		r.amendment.Version = e.version
+	}
+	_, _ = e.apply(r)
+	return e.writes > o.model().writes
 }

@@ -1,124 +1,107 @@
 package storetest
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"testing"
 	"time"
 
-	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/store"
 )
 
 var deadlines = promise{"Deadlines", "each method returns by its context's deadline, with an error that claims nothing about the entry", func(x *trial) {
-	c := idempotency.Claim(newClaim())
-	for _, method := range []struct {
-		name string
-		call func(context.Context) error
-	}{
-		{"Acquire", func(ctx context.Context) error { _, err := x.store.Acquire(ctx, c); return err }},
-		{"Renew", func(ctx context.Context) error { return x.store.Renew(ctx, c) }},
-		{"Complete", func(ctx context.Context) error { return x.store.Complete(ctx, c, response) }},
-		{"Release", func(ctx context.Context) error { return x.store.Release(ctx, c) }},
-		{"Abandon", func(ctx context.Context) error { return x.store.Abandon(ctx, c) }},
-		{"Forget", func(ctx context.Context) error { return x.store.Forget(ctx, c.ID) }},
-	} {
-		x.givesUp(method.name, method.call)
+	o, calls := x.begin(), []call{acquire, renew, complete, release, abandon, forget}
+	if x.as != asStore {
+		calls = []call{acquire, annotate(step), inspect, amend.with(ofVersion("1")), unfinished}
+	}
+	for _, c := range calls {
+		r := o.stall(c)
+		for _, wrong := range []error{
+			nil, store.ErrLockLost, store.ErrNotFound, store.ErrInProgress, store.ErrStoreFull, store.ErrResponseTooLarge,
+			store.ErrCorruptRecord, store.ErrInvalidRecord, store.ErrChanged, store.ErrHasSteps, errors.ErrUnsupported,
+		} {
+			if errors.Is(r.err, wrong) {
+				x.broken("%s, although the store is stalled", r.outcome())
+			}
+		}
 	}
 }}
 
-// givesUp checks a call to a stalled store. It must not return one of the contract's errors.
-func (x *trial) givesUp(method string, call func(context.Context) error) {
-	x.t.Helper()
-	err := x.stall(method, call)
-	for _, wrong := range []error{
-		nil, store.ErrLockLost, store.ErrNotFound, store.ErrInProgress, store.ErrStoreFull, store.ErrResponseTooLarge,
-		store.ErrCorruptRecord, store.ErrInvalidRecord, store.ErrChanged, store.ErrHasSteps, errors.ErrUnsupported,
-	} {
-		if errors.Is(err, wrong) {
-			x.broken("%s returned %v, although the store is stalled", method, err)
-		}
-	}
-}
-
-// stall returns the error of a call that must give up. It has three tries, in case the machine is what stalls.
-func (x *trial) stall(method string, call func(context.Context) error) error {
-	x.t.Helper()
+// stall makes a call that must give up. It has three tries, in case the machine is what stalls.
+func (o *operation) stall(c call) *request {
 	const deadline = 30 * time.Millisecond
 	for range 3 {
-		result := make(chan error, 1)
+		r, done := o.request(c), make(chan struct{})
 		go func() {
-			ctx, cancel := context.WithTimeout(x.t.Context(), deadline)
+			ctx, cancel := context.WithTimeout(o.t.Context(), deadline)
 			defer cancel()
-			result <- call(ctx)
+			o.send(ctx, r)
+			close(done)
 		}()
 		select {
-		case err := <-result:
-			return err
+		case <-done:
+			return r
 		case <-time.After(time.Second):
 		}
 	}
-	x.broken("with a deadline of %v, %s had not returned after a second", deadline, method)
+	o.broken("with a deadline of %v, %s had not returned after a second", deadline, c.method)
 	return nil
 }
 
 var fullness = promise{"Full", "a full store refuses new operations with ErrStoreFull, and keeps every entry that it has", func(x *trial) {
-	running, crashed := x.locked(), x.crashed()
-	body := make([]byte, 4<<10)
-	_, _ = rand.Read(body)
-	var stored []claim
-	unchanged := func() {
-		x.is("of a lock in a full store", running, locked)
-		x.is("of a crashed run in a full store", crashed, abandoned)
-		for _, c := range stored {
-			x.replays("of a response in a full store", c, body)
+	all, fill := []*operation{x.begin(acquire), x.begin(crash)}, complete.with(responding(random(4<<10)))
+	fits := func(o *operation, c call) bool {
+		r := o.ask(c)
+		if errors.Is(r.err, store.ErrStoreFull) {
+			return false
+		}
+		x.must(o.judge(r))
+		return true
+	}
+	for full := false; !full; {
+		if len(all) > 10_000 {
+			x.broken("Acquire had not returned ErrStoreFull after 10,000 operations of 4 KiB")
+		}
+		o := x.begin()
+		if all, full = append(all, o), !fits(o, acquire); !full {
+			fits(o, fill)
 		}
 	}
-	for range 10_000 {
-		c := newClaim()
-		found, err := x.acquire(c)
-		if errors.Is(err, idempotency.ErrStoreFull) {
-			x.returns("Forget of a refused operation", x.forget(c), idempotency.ErrNotFound)
-			x.returns("Renew in a full store", x.renew(running), nil)
-			unchanged()
-			return
-		}
-		if err != nil || found.State != acquired {
-			x.broken("Acquire with a new ID returned %v and %v; want acquired, or ErrStoreFull", found.State, err)
-		}
-		if err := x.complete(c, bytes.Clone(body)); errors.Is(err, idempotency.ErrStoreFull) {
-			x.is("after Complete had returned ErrStoreFull", c, locked)
-		} else {
-			x.returns("Complete by the holder", err, nil)
-			stored = append(stored, c)
-		}
+	all[0].do(renew)
+	for _, o := range all {
+		o.check()
 	}
-	unchanged()
-	x.broken("Acquire had not returned ErrStoreFull after 10,000 operations of 4 KiB")
 }}
 
-func damaged(damage func(*testing.T, idempotency.Store, string)) promise {
-	const text = "an entry that makes no sense gives ErrCorruptRecord or ErrInvalidRecord, and stays until Forget"
+func damaged(damage func(*testing.T, store.Store, string)) promise {
+	const text = "an entry that makes no sense gives ErrCorruptRecord or ErrInvalidRecord, hides no other, and stays until Forget"
 	return promise{"Damaged", text, func(x *trial) {
-		for _, c := range []claim{x.completed(), x.abandoned(), x.crashed()} {
-			damage(x.t, x.store, c.ID)
-			refused := func(when string, c claim) {
-				found, err := x.acquire(c)
-				if !errors.Is(err, idempotency.ErrCorruptRecord) && !errors.Is(err, idempotency.ErrInvalidRecord) {
-					x.broken("Acquire of a damaged entry, %s, returned %v and %v", when, found.State, err)
+		all := []*operation{x.begin(acquire, complete), x.begin(acquire, abandon), x.begin(crash)}
+		reads, writes := []call{duplicate, takeOver}, []call{renew.with(byFormer), complete.with(byFormer, responding(otherResponse))}
+		if x.as != asStore {
+			all = append(all, x.begin(acquire, annotate(memo), abandon).check())
+			reads, writes = append(reads, inspect), append(writes, annotate(step).with(byFormer), amend.with(responding(response)))
+		}
+		for _, o := range all {
+			damage(x.t, x.store, o.model().holder.ID)
+			for _, c := range writes {
+				if o.ask(c).err == nil {
+					x.broken("%v succeeded on a damaged entry", c)
 				}
 			}
-			refused("by a duplicate", c.duplicate())
-			refused("with TakeOver", c.duplicate().takingOver())
-			if other := c.duplicate(); x.renew(other) == nil || x.complete(other, otherResponse) == nil {
-				x.broken("Renew or Complete by another claim succeeded on a damaged entry")
+			o.ask(release.with(byFormer)) // these two may report the damage
+			o.ask(abandon.with(byFormer))
+			for _, c := range reads {
+				if r := o.ask(c); !errors.Is(r.err, store.ErrCorruptRecord) && !errors.Is(r.err, store.ErrInvalidRecord) {
+					x.broken("of a damaged entry, %s", r.outcome())
+				}
 			}
-			_, _ = x.release(c.duplicate()), x.abandon(c.duplicate()) // either may report the damage
-			refused("after other claims had tried to change it", c.duplicate())
-			x.returns("Forget of a damaged entry", x.forget(c), nil)
-			x.finds("after Forget", c.duplicate(), acquired)
+		}
+		x.lists(x.begin(crash).check())
+		for _, o := range all {
+			x.returns("Forget of a damaged entry", o.ask(forget).err, nil)
+			o.model().state = gone
+			o.do(duplicate).check()
 		}
 	}}
 }
