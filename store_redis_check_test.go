@@ -9,12 +9,10 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/testredis"
-	"github.com/idempotency/idempotency/storetest"
 )
 
 // redisRefuses checks that a store with default options takes no new key and says why, but replays and ends what is there.
@@ -138,22 +136,20 @@ func TestRedisCheck(t *testing.T) {
 	require.ErrorIs(t, idempotency.NewRedisStore(rdb).Check(redisTimed(t, 20*time.Millisecond)), context.DeadlineExceeded)
 }
 
-func TestRedisNeedsOnlyTheDocumentedCommands(t *testing.T) {
-	t.Parallel()
+func redisDocumentedACL(t *testing.T) string {
 	page, err := os.ReadFile("docs/stores.md")
 	require.NoError(t, err)
-	acl := regexp.MustCompile("~idempotency:\\*[^`]*").FindString(string(page))
+	return regexp.MustCompile("~idempotency:\\*[^`]*").FindString(string(page))
+}
+
+func TestRedisNamesTheCommandsThatItNeeds(t *testing.T) {
+	t.Parallel()
+	acl := redisDocumentedACL(t)
 	_, admin := redisOwnNotes(t)
-
-	full := redisLimitedUser(t, admin, acl)
-	storetest.Run(t, func(*testing.T) idempotency.Store { return full.RedisStore })
-	for _, denial := range admin.ACLLog(t.Context(), 100).Val() {
-		assert.NotEqual(t, "lua", denial.Context, "a script needs %s", denial.Object)
-	}
-
 	for _, command := range []string{"evalsha", "get", "msetnx", "time", "append", "getrange"} {
-		n, c := redisLimitedUser(t, admin, acl+" -"+command), redisClaim()
-		if _, err = n.Acquire(t.Context(), c); err == nil {
+		n, c := idempotency.NewRedisStore(redisLimitedUser(t, admin, acl+" -"+command)), redisClaim()
+		_, err := n.Acquire(t.Context(), c)
+		if err == nil {
 			err = n.Annotate(t.Context(), c, redisStep)
 		}
 		require.ErrorContains(t, err, "ACL must allow the store's keys and "+strings.Join(strings.Fields(acl)[1:], " "), command)

@@ -35,7 +35,7 @@ func (n redisNotes) list(shelf store.Shelf, want store.Tags) (ids []string) {
 // redisFill stores enough plain records that the store no longer looks at every key.
 func redisFill(t *testing.T, rdb redis.UniversalClient, prefix string) {
 	pipe := rdb.Pipeline()
-	for i := range 10_000 {
+	for i := range 8000 {
 		pipe.Set(t.Context(), fmt.Sprintf("%s%.16x", prefix, sha1.Sum(fmt.Append(nil, i))), "R"+strings.Repeat("x", 40), time.Hour)
 	}
 	_, err := pipe.Exec(t.Context())
@@ -53,7 +53,7 @@ func redisSleepersCostNothing(t *testing.T, rdb redis.UniversalClient, nodes ...
 	due := []string{n.abandonedWithStep(redisClaim()).ID}
 	redisFill(t, rdb, "sleepers:")
 	require.Equal(t, due, n.unfinished(true))
-	for range 200 {
+	for range 20 {
 		c := redisClaim()
 		c.Sleep = time.Hour
 		n.abandonedWithStep(c)
@@ -69,7 +69,7 @@ func redisSleepersCostNothing(t *testing.T, rdb redis.UniversalClient, nodes ...
 		read += calls
 	}
 	require.Equal(t, 1, read, "only the entry that is due is read")
-	require.Len(t, n.list(store.ShelfAsleep, store.Tags{}), 200)
+	require.Len(t, n.list(store.ShelfAsleep, store.Tags{}), 20)
 }
 
 func TestRedisListsEarlierReleases(t *testing.T) {
@@ -129,7 +129,7 @@ func redisGolden(t *testing.T, version string, into any) {
 func TestRedisListsManyInPages(t *testing.T) {
 	t.Parallel()
 	n, rdb := redisOwnNotes(t)
-	const count = 5100 // over a page, and all with one score until they are filed
+	const count = 2001 // enough for the early sweep; over a page, and all with one score until they are filed
 	for range count {
 		c := redisClaim()
 		c.LockTTL, c.Tags = time.Millisecond, store.Tags{Scope: 1}

@@ -150,7 +150,7 @@ func TestRedisRefusesStepsWhoseNotesAreLost(t *testing.T) {
 	require.ErrorIs(t, n.Annotate(ctx, c, redisStep), idempotency.ErrCorruptRecord, "the holder must not begin them anew")
 }
 
-func redisLimitedUser(t *testing.T, admin *redis.Client, rule string) redisNotes {
+func redisLimitedUser(t *testing.T, admin *redis.Client, rule string) *redis.Client {
 	t.Helper()
 	name := rand.Text()
 	args := []any{"ACL", "SETUSER", name, "on", ">secret"}
@@ -160,7 +160,7 @@ func redisLimitedUser(t *testing.T, admin *redis.Client, rule string) redisNotes
 	require.NoError(t, admin.Do(t.Context(), args...).Err())
 	rdb := redis.NewClient(&redis.Options{Addr: admin.Options().Addr, Username: name, Password: "secret"})
 	t.Cleanup(func() { _ = rdb.Close() })
-	return redisNotes{t, idempotency.NewRedisStore(rdb)}
+	return rdb
 }
 
 func TestRedisNotesOutOfMemory(t *testing.T) {

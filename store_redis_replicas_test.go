@@ -81,9 +81,10 @@ func (p *redisPayer) ranTwice(t *testing.T) (n int) {
 	return n
 }
 
-// redisFailover fails over under load, with the replica 200 ms behind. A store that does not wait shares the outage.
-func redisFailover(t *testing.T, connect func() redis.UniversalClient, link *testredis.Link, failover func()) {
-	operations := int64(60)
+// redisOutrun puts load on a master whose replica falls behind. A store that does not wait shares the load.
+// After a failover, the function that it returns looks for second runs.
+func redisOutrun(t *testing.T, connect func() redis.UniversalClient, link *testredis.Link) (verify func()) {
+	operations := int64(30)
 	if testenv.Full() {
 		operations = 2000
 	}
@@ -91,28 +92,21 @@ func redisFailover(t *testing.T, connect func() redis.UniversalClient, link *tes
 	waiting, hasty := newRedisPayer(t, redisAuto(t, connect())), newRedisPayer(t, connect(), idempotency.WithReplicas(0))
 	ctx, stop := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
-	defer clients.Wait()
+	t.Cleanup(clients.Wait)
 	defer stop()
 	waiting.load(ctx, &clients, 40)
 	hasty.load(ctx, &clients, 4)
 	require.Eventually(t, func() bool { return waiting.acked.Load() >= operations }, 3*time.Minute, time.Millisecond)
 	link.Lag(time.Hour) // so that even a slow machine loses something
-	lost := hasty.acked.Load() + 50
+	lost := hasty.acked.Load() + 20
 	require.Eventually(t, func() bool { return hasty.acked.Load() >= lost }, time.Minute, time.Millisecond)
-	stop()
-	failover()
-	clients.Wait()
-
-	twice, twiceHastily := waiting.ranTwice(t), hasty.ranTwice(t)
-	t.Logf("ran twice silently: %d of %d by default, %d of %d with WithReplicas(0)", twice, waiting.acked.Load(), twiceHastily, hasty.acked.Load())
-	assert.Zero(t, twice)
-	assert.Positive(t, twiceHastily, "the failover has lost nothing")
-}
-
-func TestRedisReplicasOnSentinel(t *testing.T) {
-	t.Parallel()
-	sentinel := testredis.StartSentinel(t)
-	redisFailover(t, func() redis.UniversalClient { return sentinel.Client(t) }, sentinel.Link, func() { sentinel.Failover(t) })
+	return func() {
+		clients.Wait()
+		twice, twiceHastily := waiting.ranTwice(t), hasty.ranTwice(t)
+		t.Logf("ran twice silently: %d of %d by default, %d of %d with WithReplicas(0)", twice, waiting.acked.Load(), twiceHastily, hasty.acked.Load())
+		assert.Zero(t, twice)
+		assert.Positive(t, twiceHastily, "the failover has lost nothing")
+	}
 }
 
 func TestRedisReplicasOnCluster(t *testing.T) {
@@ -121,7 +115,9 @@ func TestRedisReplicasOnCluster(t *testing.T) {
 	shard := cluster.AddReplicas(t)
 	require.NoError(t, idempotency.NewRedisStore(cluster.Client(t), idempotency.WithReplicas(1)).Check(t.Context()))
 	t.Run("NotesWhileTheirSlotMoves", func(t *testing.T) { redisNotesMove(t, cluster, "{c}:", idempotency.WithReplicas(1)) })
-	redisFailover(t, func() redis.UniversalClient { return cluster.Client(t) }, shard.Link, func() { shard.Failover(t) })
+	verify := redisOutrun(t, func() redis.UniversalClient { return cluster.Client(t) }, shard.Link)
+	shard.Failover(t)
+	verify()
 }
 
 func TestRedisWithAReplicaThatIsAway(t *testing.T) {

@@ -157,41 +157,52 @@ func redisLimit(t *testing.T, rdb redis.UniversalClient, more int) {
 	require.NoError(t, rdb.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(used+more)).Err())
 }
 
+// redisPlain hides a store's Notebook, except at full size. It is for runs that differ in nothing that a Notebook adds.
+func redisPlain(s idempotency.Store) idempotency.Store {
+	if testenv.Full() {
+		return s
+	}
+	return struct{ idempotency.Store }{s}
+}
+
+// redisStalled makes stores whose server has stopped answering.
+func redisStalled(wrap func(*testing.T, redis.UniversalClient) redis.UniversalClient) storetest.Option {
+	return storetest.WithStalled(func(t *testing.T) idempotency.Store {
+		proxy := faultproxy.New(t, testredis.Shared(t))
+		rdb := wrap(t, testredis.Client(t, proxy.Addr()))
+		require.NoError(t, rdb.Ping(t.Context()).Err()) // one call stalls on an open connection, the rest on new ones
+		proxy.Set(faultproxy.Always(faultproxy.Swallow))
+		t.Cleanup(func() { proxy.Set(nil); proxy.CutAll() }) // an AutoPipeliner drains its queue when it is closed
+		return idempotency.NewRedisStore(rdb)
+	})
+}
+
 func TestRedisStoreKeepsTheContract(t *testing.T) {
 	t.Parallel()
-	for name, auto := range map[string]bool{"default options": false, "AutoPipeliner": true} {
-		connect := func(t *testing.T, addr string) redis.UniversalClient {
-			if auto {
-				return redisAuto(t, testredis.Client(t, addr))
-			}
-			return testredis.Client(t, addr)
+	t.Run("with only the documented commands", func(t *testing.T) {
+		t.Parallel()
+		_, admin := redisOwnNotes(t)
+		redisContract(t, redisLimitedUser(t, admin, redisDocumentedACL(t)),
+			redisStalled(func(_ *testing.T, rdb redis.UniversalClient) redis.UniversalClient { return rdb }),
+			storetest.WithSmall(func(t *testing.T) idempotency.Store {
+				n, rdb := redisOwnNotes(t)
+				redisLimit(t, rdb, 1<<20)
+				return n.RedisStore
+			}))
+		for _, denial := range admin.ACLLog(t.Context(), 100).Val() {
+			assert.NotEqual(t, "lua", denial.Context, "a script needs %s", denial.Object)
 		}
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			redisContract(t, connect(t, testredis.Shared(t)),
-				storetest.WithStalled(func(t *testing.T) idempotency.Store {
-					proxy := faultproxy.New(t, testredis.Shared(t))
-					rdb := connect(t, proxy.Addr())
-					require.NoError(t, rdb.Ping(t.Context()).Err()) // one call stalls on an open connection, the rest on new ones
-					proxy.Set(faultproxy.Always(faultproxy.Swallow))
-					t.Cleanup(func() { proxy.Set(nil); proxy.CutAll() }) // an AutoPipeliner drains its queue when it is closed
-					return idempotency.NewRedisStore(rdb)
-				}),
-				storetest.WithSmall(func(t *testing.T) idempotency.Store {
-					rdb := connect(t, testredis.Start(t).Addr())
-					redisLimit(t, rdb, 1<<20)
-					return idempotency.NewRedisStore(rdb)
-				}))
-		})
-	}
+	})
+	t.Run("AutoPipeliner", func(t *testing.T) {
+		t.Parallel()
+		s := idempotency.NewRedisStore(redisAuto(t, testredis.Client(t, testredis.Shared(t))), idempotency.WithPrefix(redisOwnPrefix(t)))
+		storetest.Run(t, func(*testing.T) idempotency.Store { return redisPlain(s) }, redisStalled(redisAuto))
+	})
 	t.Run("miniredis", func(t *testing.T) {
 		t.Parallel()
 		testenv.Slow(t)
-		var store idempotency.Store = idempotency.NewRedisStore(testredis.Client(t, testredis.Mini(t)))
-		if !testenv.Full() { // its scripts are slow, and the tests of steps use it as a Notebook
-			store = struct{ idempotency.Store }{store}
-		}
-		storetest.Run(t, func(*testing.T) idempotency.Store { return store })
+		s := idempotency.NewRedisStore(testredis.Client(t, testredis.Mini(t)))
+		storetest.Run(t, func(*testing.T) idempotency.Store { return redisPlain(s) })
 	})
 }
 

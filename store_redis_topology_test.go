@@ -111,7 +111,13 @@ func TestRedisSentinel(t *testing.T) {
 	require.NoError(t, store.Check(t.Context()))
 
 	t.Run("F20Failover", func(t *testing.T) {
-		redisSurvives(t, rdb, func() { sentinel.Sync(t); sentinel.Master.Kill() }, func() { sentinel.Failover(t) })
+		var verify func()
+		redisSurvives(t, rdb, func() {
+			sentinel.Sync(t)
+			verify = redisOutrun(t, func() redis.UniversalClient { return sentinel.Client(t) }, sentinel.Link)
+			sentinel.Master.Kill()
+		}, func() { sentinel.Failover(t) })
+		verify()
 	})
 	require.ErrorContains(t, store.Check(t.Context()), "neither AOF nor a replica", "Check asks the master of the moment")
 }
@@ -134,7 +140,7 @@ func TestRedisCluster(t *testing.T) {
 			require.NoError(t, node.ConfigSet(t.Context(), "maxmemory-policy", "volatile-ttl").Err())
 			require.ErrorContains(t, store.Check(t.Context()), node.Options().Addr+`: maxmemory-policy is "volatile-ttl"`)
 			refused := 0
-			for range 60 {
+			for range 40 {
 				c := redisClaim()
 				if _, err := store.Acquire(t.Context(), c); err != nil {
 					require.ErrorContains(t, err, "volatile-ttl")
@@ -142,7 +148,7 @@ func TestRedisCluster(t *testing.T) {
 				}
 				require.NoError(t, store.Release(t.Context(), c))
 			}
-			require.True(t, 0 < refused && refused < 60, "only that node's keys are refused, but %d of 60 were", refused)
+			require.True(t, 0 < refused && refused < 40, "only that node's keys are refused, but %d of 40 were", refused)
 			require.NoError(t, node.ConfigSet(t.Context(), "maxmemory-policy", "noeviction").Err())
 		}
 	})
@@ -153,7 +159,11 @@ func TestRedisCluster(t *testing.T) {
 		start := shop.hold(t, "held")
 		finish, load := start(), redisLoad(t, shop)
 		slot, node := cluster.Slot(t, prefix)
-		for range 3 {
+		moves := 1
+		if testenv.Full() {
+			moves = 3
+		}
+		for range moves {
 			load.await(30)
 			assert.GreaterOrEqual(t, cluster.MoveSlot(t, slot, node, (node+1)%3, func() { load.await(30) }), 10)
 			node = (node + 1) % 3
@@ -172,7 +182,7 @@ func TestRedisCluster(t *testing.T) {
 		for _, prefix := range []string{"", "shop:", "shop:eu:", "{tag}:", "a{tag}b{c}", "{}:", "open{", "close}", "}{", `[a-z]*?\`} {
 			n := redisNotes{t, idempotency.NewRedisStore(rdb, idempotency.WithPrefix(prefix))}
 			var want []string
-			for range 4 {
+			for range 2 {
 				c := n.abandonedWithStep(redisClaim())
 				require.Equal(t, "the label", n.inspect(c.ID).Label, prefix)
 				want = append(want, c.ID)

@@ -139,7 +139,7 @@ func (s *Store) readIndex(ctx context.Context) (*indexReader, error) {
 }
 
 const (
-	indexPage      = 5000 // members in one reply
+	indexPage      = 2000 // members in one reply
 	batchOfKeys    = 1000 // plain commands in one pipeline
 	batchOfScripts = 200
 )
