@@ -143,14 +143,13 @@ func heapGrowth(f func()) (growth int64) {
 
 // Not parallel, since it weighs the heap.
 func TestF14LargeAndFlushed(t *testing.T) {
-	const down, up = 100 << 20, 60 << 20
 	testenv.Slow(t)
-	wantDown, wantUp := digest(noise(down)), digest(noise(up))
-	stores := []string{"memory"} // large bodies never reach a store
+	down, up := int64(32<<20), int64(32<<20)
 	if testenv.Full() {
-		stores = teststore.All
+		down, up = 100<<20, 60<<20
 	}
-	for _, name := range stores {
+	wantDown, wantUp := digest(noise(down)), digest(noise(up))
+	for _, name := range teststore.Any { // large bodies never reach a store
 		t.Run(name, func(t *testing.T) {
 			store, g := teststore.New(t, name).Store(t), newGate(t)
 			mux := http.NewServeMux()

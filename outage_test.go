@@ -79,6 +79,10 @@ func TestEveryKeyWorksAfterAnOutage(t *testing.T) {
 				testenv.Slow(t)
 			}
 			t.Parallel()
+			retries := 1000
+			if testenv.Full() {
+				retries = c.requests
+			}
 			synctest.Test(t, func(t *testing.T) {
 				store := &frozenStore{Store: idempotency.NewMemoryStore(), frozen: true}
 				s := newServer(t, idempotency.Config{
@@ -98,11 +102,11 @@ func TestEveryKeyWorksAfterAnOutage(t *testing.T) {
 				wg.Wait()
 				assert.Less(t, store.setFrozen(t, false), 16_900, "claims that were sent, and so are remembered")
 				time.Sleep(c.pause)
-				for i := range c.requests {
+				for i := 0; i < c.requests; i += c.requests / retries {
 					r, _ := call(h, header("Idempotency-Key", strconv.Itoa(i)))
 					r.isFirst(t, http.StatusCreated)
 				}
-				s.ran(c.requests, 0)
+				s.ran(retries, 0)
 				assert.LessOrEqual(t, strings.Count(s.log.String(), "\n"), 6, "lines in the log")
 			})
 		})

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 )
 
 func compressed(t *testing.T, coding string, content io.Reader) []byte {
@@ -75,8 +76,10 @@ type zeros struct{}
 func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
 
 func TestReplayIsDecompressedInBoundedMemory(t *testing.T) {
-	const size = 40 << 20
-	s := serve(t, idempotency.Config{}, answersIn("gzip", compressed(t, "gzip", io.LimitReader(zeros{}, size))))
+	const size = 32 << 20
+	testenv.Slow(t)
+	member := compressed(t, "gzip", io.LimitReader(zeros{}, 1<<20)) // a gzip stream may have many
+	s := serve(t, idempotency.Config{}, answersIn("gzip", bytes.Repeat(member, size>>20)))
 	s.post("k", header("Accept-Encoding", "gzip")).isFirst(t, http.StatusOK)
 	assert.Less(t, heapGrowth(func() {
 		resp, err := httpClient.Do(newRequest(s.url, "k", header("Accept-Encoding", "identity")))

@@ -231,12 +231,12 @@ func TestSignalIsEncryptedAndKeptApartByScope(t *testing.T) {
 
 func TestSignalThatDoesNotFitIsNoZero(t *testing.T) {
 	inMemory(t, "a string", func(t *testing.T, s *shop) {
-		p := s.function(s.order(day))
+		p := newPayer(t, once.Config{Store: s.store, MaxAttempts: 2}, s.order(day))
 		p.fails(t, "k", once.ErrWaiting)
 		assert.Error(t, p.Signal(t.Context(), "user:1", "k", "paid", math.NaN()))
 		require.NoError(t, p.Signal(t.Context(), "user:1", "k", "paid", "100 EUR"))
 		p.run(t)
-		time.Sleep(5 * time.Hour)
+		time.Sleep(20 * time.Minute)
 		s.did("reserve charge")
 		assert.Len(t, s.onCall().doubts(), 1)
 	})

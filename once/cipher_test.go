@@ -137,7 +137,7 @@ func TestSaveWhoseCipherFailsIsRetried(t *testing.T) {
 			return nil
 		})
 		first := p.mustPay(t, "k")
-		time.Sleep(time.Hour)
+		time.Sleep(5 * time.Minute) // ten leases
 		assert.Equal(t, store.StateLocked, inspect(t, st, id).State)
 		kms.down.Store(false)
 		require.NoError(t, p.guard.Shutdown(t.Context()))

@@ -51,7 +51,7 @@ func TestFormerlyReleasesAStepThatWasHeld(t *testing.T) {
 		s.function(inOrder(s.step("capture"), s.step("ship"))).isNoAnswer(t)
 		mended := s.function(inOrder(s.step("capture", once.Formerly("charge")), s.step("ship")))
 		mended.run(t)
-		time.Sleep(5 * time.Hour)
+		time.Sleep(20 * time.Minute)
 		s.did("charge ship")
 	})
 }

@@ -53,11 +53,11 @@ func TestGivingUpAfterAStepWithoutAnUndoIsListed(t *testing.T) {
 func TestCallerOfAWaitingFunctionUsesNoAttempts(t *testing.T) {
 	inMemory(t, "", func(t *testing.T, s *shop) {
 		var call work
-		p := s.function(inOrder(func(ctx context.Context) error { return call(ctx) }, s.step("ship")))
+		p := newPayer(t, once.Config{Store: s.store, MaxAttempts: 2}, inOrder(func(ctx context.Context) error { return call(ctx) }, s.step("ship")))
 		f, call := child(p.guard, awaits("paid", day))
 		p.fails(t, "k", once.ErrWaiting)
 		p.run(t)
-		time.Sleep(6 * time.Hour)
+		time.Sleep(20 * time.Minute)
 		require.NoError(t, f.Signal(t.Context(), "", "c", "paid", 100))
 		time.Sleep(5 * time.Minute)
 		s.did("ship")

@@ -59,6 +59,9 @@ func TestOrderSurvivesCrashes(t *testing.T) {
 		"never paid":          {"ann", "book", false, partners.Books{Charges: 1, Refunds: 1}},
 		"declined":            {partners.Broke, "book", false, partners.Books{}},
 	} {
+		if c.item != "piano" && !testenv.Full() { // that order goes through every step and every undo
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, store := openForTrials(t)

@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,7 +31,7 @@ func eachAdapter(t *testing.T, m machine) {
 				return u
 			}
 			t.Run("from a clone", func(t *testing.T) { adapterFromAClone(newImporter(t), folder) })
-			t.Run("from a git URL", func(t *testing.T) { adapterFromAGitURL(newImporter(t), folder, requiredCommit(t, file)) })
+			t.Run("from a git URL", func(t *testing.T) { adapterFromAGitURL(newImporter(t), folder, requiredVersion(t, file)) })
 		})
 	}
 }
@@ -43,10 +45,9 @@ func adapterFromAClone(u *user, folder string) {
 	u.checkImports()
 }
 
-func adapterFromAGitURL(u *user, folder, commit string) {
-	if _, err := u.try("git", "-C", u.repo, "cat-file", "-e", commit); err != nil {
-		testenv.Missing(u.t, "a clone that has the commit which the adapters require")
-	}
+func adapterFromAGitURL(u *user, folder, version string) {
+	commit := version[strings.LastIndex(version, "-")+1:]
+	u.compiled = append(slices.Clip(u.compiled), module+"@"+version+"="+testenv.Commit(u.t, u.repo, commit))
 	u.useGitURL()
 	// Alone, it brings the commit that it requires. If it does not compile with that, run make pin.
 	u.run("go", "get", module+folder+"@main")
@@ -56,10 +57,10 @@ func adapterFromAGitURL(u *user, folder, commit string) {
 	u.checkImports()
 }
 
-func requiredCommit(t *testing.T, goMod string) string {
+func requiredVersion(t *testing.T, goMod string) string {
 	text, err := os.ReadFile(goMod)
 	require.NoError(t, err)
-	found := regexp.MustCompile(regexp.QuoteMeta(module) + ` v0\.0\.0-\d{14}-(\w{12})`).FindSubmatch(text)
+	found := regexp.MustCompile(regexp.QuoteMeta(module) + ` (v0\.0\.0-\d{14}-\w{12})`).FindSubmatch(text)
 	require.NotNil(t, found, "%s requires a version of the root module that importers cannot get; run make pin", goMod)
 	return string(found[1])
 }

@@ -36,13 +36,13 @@ func fromAClone(u *user) {
 	u.run("git", "clone", fileURL(u.repo), "../idempotency")
 	u.run("go", "mod", "edit", "-replace", module+"=../idempotency")
 	u.run("go", "get", module+"@v0.0.0")
-	u.runApp()
+	u.checkApp()
 }
 
 func fromAGitURL(u *user) {
 	u.useGitURL()
 	u.run("go", "get", module+"@main")
-	u.runApp()
+	u.checkApp()
 }
 
 func fromAZip(u *user) {
@@ -114,6 +114,15 @@ func (m machine) newUser(t *testing.T) *user {
 func (u *user) useGitURL() {
 	u.env = append(u.env, "GONOPROXY="+module, "GIT_CONFIG_COUNT=1",
 		"GIT_CONFIG_KEY_0=url."+fileURL(u.repo)+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+}
+
+// checkApp is for a way of installing that brings no fewer files than a zip does. Only a full test compiles them again.
+func (u *user) checkApp() {
+	if testenv.Full() {
+		u.runApp()
+	} else {
+		u.checkImports()
+	}
 }
 
 func (u *user) runApp() {

@@ -1,9 +1,8 @@
 package release
 
 import (
-	"archive/zip"
-	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"os"
@@ -27,17 +26,15 @@ const previousRelease = "45212db"
 // buildPrevious returns the path of testdata/previous, built against the previous release.
 func buildPrevious(t *testing.T) string {
 	testenv.Slow(t)
-	archive, err := exec.CommandContext(t.Context(), "git", "-C", "../../..", "archive", "--format=zip", "-0", previousRelease).Output()
-	if err != nil {
-		testenv.Missing(t, "git, and a clone that has the previous release's commit")
-	}
-	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
+	release, dir := testenv.Commit(t, "../../..", previousRelease), t.TempDir()
+	source, err := filepath.Abs("testdata/previous/main.go")
 	require.NoError(t, err)
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, files))
-	require.NoError(t, os.CopyFS(filepath.Join(dir, "previous"), os.DirFS("testdata/previous")))
-	build := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-buildvcs=false",
-		"-gcflags=github.com/idempotency/idempotency/...=-N -l -dwarf=false", "-ldflags=-s -w", "-o", "previous.exe", "./previous")
+	// The program must seem to be inside that module, to import its internal packages.
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(release, "previous", "main.go"): source}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
+	build := exec.CommandContext(t.Context(), "go", "build", "-C", release, "-buildvcs=false", "-overlay", filepath.Join(dir, "overlay.json"),
+		"-gcflags=github.com/idempotency/idempotency/...=-N -l -dwarf=false", "-ldflags=-s -w", "-o", filepath.Join(dir, "previous.exe"), "./previous")
 	build.Env = append(os.Environ(), "GOWORK=off")
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
