@@ -21,7 +21,7 @@ demo oncall:
 
 # The library's own tests that need no server and are not slow. Go skips a package that has not changed since it passed.
 quick:
-	@GOGC=400 go test -short -vet=off $(AT_ONCE) $(TESTFLAGS) \
+	@GOGC=400 go test -short -vet=off $(AT_ONCE) $(TESTFLAGS) . ./sqlstore ./client \
 		$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vE '/examples/|/pgx|/test/(install|kills|testredis)')
 
 # Compiling is half of the first run. With the flags in GOFLAGS, the programs that tests build find their packages in the

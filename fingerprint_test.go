@@ -408,6 +408,7 @@ func TestFingerprintMultipart(t *testing.T) {
 }
 
 func TestFingerprintLargeBodies(t *testing.T) {
+	testenv.Slow(t)
 	s := fpServe(t, fpSetup{})
 	sized := func(size int, start, end string) string {
 		return start + strings.Repeat("x", size-len(start)-len(end)) + end
@@ -492,6 +493,7 @@ func TestFingerprintLeavesTheBodyAsSent(t *testing.T) {
 
 // None of the refused bodies ever ends, so a server that waited for the end would not answer.
 func TestFingerprintRequestTooLarge(t *testing.T) {
+	testenv.Slow(t)
 	unfinished := func(framing, body string) func(string) string {
 		return func(key string) string {
 			return "POST /pay HTTP/1.1\r\nHost: shop.test\r\nIdempotency-Key: " + key + "\r\n" + framing + "\r\n\r\n" + body

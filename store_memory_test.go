@@ -174,6 +174,7 @@ func memoryHeap(t *testing.T, limit int64, size int) (records, bytes int64) {
 
 // It is not parallel, since it reads the size of the heap.
 func TestMemoryStoreLimitIsItsRealHeap(t *testing.T) {
+	testenv.Slow(t)
 	const byDefault = 512 << 20
 	limit, sizes := int64(4<<20), []int{256, 4096}
 	if testenv.Full() {

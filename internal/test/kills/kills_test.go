@@ -44,7 +44,7 @@ func TestEveryOrderEndsDoneOrUndone(t *testing.T) {
 	teststore.On(t, append([]string{"postgres", "sqlite", "redis"}, teststore.MySQL...), func(t *testing.T, b teststore.Backend) {
 		w := newWorld(t, b)
 		// A life adapts to the machine's speed, so that it lasts for about one request or two.
-		span, killed := 50*time.Millisecond, 0
+		span, killed := 100*time.Millisecond, 0
 		for ; killed < kills || len(w.cutAt) < 3; killed++ {
 			require.Less(t, killed, kills+200, "the kills do not land in enough places: %v", w.cutAt)
 			if w.liveFor(rand.N(span)) {
