@@ -146,15 +146,19 @@ func TestLongSearchGoesOnInTheNextPage(t *testing.T) {
 			s.leave(fmt.Sprint(i), crash)
 		}
 		time.Sleep(time.Second)
-		want := s.leave("last", (&checkout{fail: true}).run)
-		page, err := s.Search(t.Context(), Query{Step: "charge"})
-		require.Empty(t, page.Operations)
-		for err == nil && page.Next != "" {
-			page, err = s.Search(t.Context(), Query{Step: "charge", After: page.Next})
+		c := &checkout{fail: true}
+		want := s.leave("last", c.run)
+		for _, q := range []Query{{Step: "charge"}, {Key: c.key}} {
+			page, err := s.Search(t.Context(), q)
+			require.Empty(t, page.Operations)
+			for err == nil && page.Next != "" {
+				q.After = page.Next
+				page, err = s.Search(t.Context(), q)
+			}
+			require.NoError(t, err)
+			require.Len(t, page.Operations, 1)
+			assert.Equal(t, want, page.Operations[0].ID)
 		}
-		require.NoError(t, err)
-		require.Len(t, page.Operations, 1)
-		assert.Equal(t, want, page.Operations[0].ID)
 	})
 }
 

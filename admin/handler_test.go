@@ -263,6 +263,7 @@ func TestLongAndFailingLists(t *testing.T) {
 	status, page := site.send(asBrowser, "?id="+paged[0].ID, "")
 	assert.Equal(t, 200, status)
 	assert.Contains(t, page, "It takes no verdict.")
+	assert.NotContains(t, page, "until settled", "its expiry is not known")
 
 	st.faults[paged[0].ID] = errCut
 	status, page = site.send(asBrowser, "", "")
