@@ -187,9 +187,7 @@ func TestARightHandlerPasses(t *testing.T) {
 				if !strings.Contains(t.Name(), "and_then") {
 					trials++
 				}
-				s := scenario(cfg, chargeAndShip, "/charges", "/shipments")
-				s.OneFault = s.OneFault && name != "memory"
-				return s
+				return scenario(cfg, chargeAndShip, "/charges", "/shipments")
 			})
 			assert.Equal(t, 1+4*8+1, trials, "one without a fault, four for each call, and one for the answer")
 		})

@@ -130,7 +130,7 @@ func TestMistakesInAnUndoFail(t *testing.T) {
 		"killed right after POST /refunds: the undo of step charge is in doubt":           {refundKey: sameKey},
 		"killed right after POST /refunds: the provider has [/charges /refunds /refunds]": {refundKey: noKey, refundOption: []once.StepOption{once.Repeatable()}},
 	} {
-		s.courier = refuses
+		s.courier, s.prepaid = refuses, true
 		found := crashtest.Failures(t, func(*testing.T) crashtest.Scenario {
 			scenario := s.scenario(true, "/refunds")
 			scenario.OneFault = true

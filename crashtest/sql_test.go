@@ -14,6 +14,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/crashtest"
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/once"
 	"github.com/idempotency/idempotency/pgxstore"
 	"github.com/idempotency/idempotency/sqlstore"
@@ -109,19 +110,20 @@ func TestSQL(t *testing.T) {
 		}
 		assert.Empty(t, try(onTx))
 		assert.Empty(t, try(besideACharge))
-		assert.Equal(t, []string{
-			"killed right after COMMIT: 2 orders",
-			"lost the reply after COMMIT: 2 orders",
-			"killed after COMMIT, before the outcome of the request was stored: 2 orders",
-		}, ofOneFault(try(onOwnTx)))
-		assert.Contains(t, try(withoutTx), "killed right after UPDATE counts SET: 2 orders")
-		assert.Zero(t, db.Stats().InUse)
-
 		if source.IsPostgres() {
 			store, err = pgxstore.New(t.Context(), source.Pool(t, 4), pgxstore.Config{})
 			require.NoError(t, err)
 			assert.Empty(t, try(onPgxTx))
 		}
+		if !source.IsPostgres() || testenv.Full() { // Process.DB is the same on each database
+			assert.Equal(t, []string{
+				"killed right after COMMIT: 2 orders",
+				"lost the reply after COMMIT: 2 orders",
+				"killed after COMMIT, before the outcome of the request was stored: 2 orders",
+			}, ofOneFault(try(onOwnTx)))
+			assert.Contains(t, try(withoutTx), "killed right after UPDATE counts SET: 2 orders")
+		}
+		assert.Zero(t, db.Stats().InUse)
 	})
 }
 
