@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency/admin"
@@ -63,6 +64,9 @@ func (w *world) endOf(a *admin.Admin, k *work) (end event, isOver bool) {
 		}
 		if op.InDoubt {
 			end.key = listed
+		}
+		if slices.ContainsFunc(op.Steps, func(s admin.Step) bool { return !s.Deadline.IsZero() && s.State == admin.StepDone }) {
+			end.step = k.awaited()
 		}
 		return end, true
 	case op.InDoubt:

@@ -87,7 +87,8 @@ const deliveryLeases = 3
 
 // checkLateSignal wants an operator to see each signal that a refused operation has not taken.
 func (t terms) checkLateSignal(before trail, end *event) string {
-	taken := before.has(gotResult, func(e *event) bool { return e.step.timeout > 0 && e.effect != 0 })
+	// An Await can store its value, and be cut off before it returns that.
+	taken := end.step != nil || before.has(gotResult, func(e *event) bool { return e.step.timeout > 0 && e.effect != 0 })
 	delivered := before.has(signalled, func(e *event) bool { return end.at-e.at > deliveryLeases*t.unit })
 	if end.what == refused && delivered && !taken && end.key != listed && !before.has(judged, saying(dismissed)) {
 		return "no signal is lost"

@@ -224,6 +224,7 @@ func (t terms) checkEnd(before trail, end *event) string {
 	case end.what == absent:
 	case !end.work.isRequest:
 		return "with Run and the operators, every function comes to an end"
+	case before.has(tookEffect, saying(late)) && before.has(judged, saying(cleared)): // a stalled process can act after a verdict, and then die
 	case end.what != listed && tookAny && !before.has(judged, saying(failed)):
 		return "an unfinished request that has taken effect is listed"
 	}

@@ -41,7 +41,7 @@ const (
 	answered   kind = "answered"    // run; what is an answer; key is unsaved or empty: a client has got it
 	judged     kind = "judged"      // step, effect; what is a verdict; key is the Version if it was surely stored
 	signalled  kind = "signalled"   // step; effect is the value: Signal has returned nil
-	ended      kind = "ended"       // what is an end; key is listed if a completed operation is
+	ended      kind = "ended"       // what is an end; key is listed if a completed operation is; step is its Await, if that has a value
 	surprised  kind = "surprised"   // what is something that no fault explains
 )
 
