@@ -89,7 +89,9 @@ func confirms(verdict *event) bool { return verdict.what == confirmed || verdict
 
 func (t terms) checkRun(before trail, run *event) string {
 	here := func(e *event) bool { return e.actor == run.actor }
-	reruns := before.count(started, saying(recovered))
+	reruns := before.count(started, func(rerun *event) bool { // one in which nothing happened uses up no verdict
+		return rerun.what == recovered && !before.has(withdrew, func(e *event) bool { return e.run == rerun.run && e.step.bare })
+	})
 	switch {
 	case before.count(started, here) >= before.count(locked, here):
 		return "nothing runs unless the store has given its lock"
@@ -208,6 +210,7 @@ func checkVerdict(before trail, verdict *event) string {
 	case verdict.key == "":
 	case before.has(judged, func(e *event) bool { return e.key == verdict.key && e.step == verdict.step }):
 		return "of two verdicts on one view, only one is stored"
+	case verdict.what == replaced && verdict.step.isRenamed(): // nothing shows that another step was this one
 	case verdict.what == replaced && before.count(judged, on(verdict.step)) == 1 && before[slip:].has(tookEffect, func(e *event) bool { return e.step == verdict.step && e.what != late }):
 		return "a verdict is replaced only until a run has acted on it"
 	}
