@@ -58,7 +58,9 @@ func checkWhole(before trail, k *work, isSuccess bool) string {
 }
 
 func (t terms) checkAwait(before trail, result *event) string {
-	other := func(e *event) bool { return e.step == result.step && e.effect != result.effect }
+	other := func(e *event) bool {
+		return e.step == result.step && e.effect != result.effect && !before.mayBeOrphan(e)
+	}
 	soonestTimeout := before[0].at + time.Duration(result.step.timeout)*t.unit
 	switch {
 	case before.has(gotResult, other):
@@ -68,14 +70,22 @@ func (t terms) checkAwait(before trail, result *event) string {
 	case result.effect != 0:
 	case result.at < soonestTimeout:
 		return "an Await waits for its timeout"
-	case before.has(signalled, func(e *event) bool { return e.at < soonestTimeout }):
+	case before.has(signalled, func(e *event) bool { return e.at < soonestTimeout && !before.mayBeOrphan(e) }):
 		return "a signal that comes in time counts"
 	}
 	return ""
 }
 
+// mayBeOrphan is for a signal to a claim under which nothing ran. If the operation then begins under
+// its function's other name, the signal does not reach it, and is listed by itself.
+func (tr trail) mayBeOrphan(signal *event) bool {
+	return signal.work.style == renamed && !tr.has(started, func(e *event) bool { return e.at < signal.at })
+}
+
 func checkSignal(before trail, signal *event) string {
-	other := func(e *event) bool { return e.step == signal.step && e.effect != 0 && e.effect != signal.effect }
+	other := func(e *event) bool {
+		return e.step == signal.step && e.effect != 0 && e.effect != signal.effect && !before.mayBeOrphan(e)
+	}
 	if before.has(signalled, other) || before.has(gotResult, other) {
 		return "another value under a signal's name is refused"
 	}
@@ -89,7 +99,7 @@ const deliveryLeases = 3
 func (t terms) checkLateSignal(before trail, end *event) string {
 	// An Await can store its value, and be cut off before it returns that.
 	taken := end.step != nil || before.has(gotResult, func(e *event) bool { return e.step.timeout > 0 && e.effect != 0 })
-	delivered := before.has(signalled, func(e *event) bool { return end.at-e.at > deliveryLeases*t.unit })
+	delivered := before.has(signalled, func(e *event) bool { return end.at-e.at > deliveryLeases*t.unit && !before.mayBeOrphan(e) })
 	if end.what == refused && delivered && !taken && end.key != listed && !before.has(judged, saying(dismissed)) {
 		return "no signal is lost"
 	}
