@@ -30,8 +30,8 @@ func BenchmarkDoubts(b *testing.B) {
 		db := testdb.Postgres(b).Open(b)
 		db.SetMaxIdleConns(connections)
 		timePages(b, orPanic(sqlstore.New(b.Context(), db, sqlstore.Config{})), func(id string) {
-			orPanic(db.Exec(`INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at, response)
-				SELECT md5(n::text), state, owner, fingerprint, lease_ends_at, expires_at, response
+			orPanic(db.Exec(`INSERT INTO idempotency_records (id, state, owner, fingerprint, lease_ends_at, expires_at, response, notebook_owner)
+				SELECT md5(n::text), state, owner, fingerprint, lease_ends_at, expires_at, response, notebook_owner
 				FROM idempotency_records, generate_series(1, $2::int) n WHERE id = $1`, id, plainRecords))
 			orPanic(db.Exec(`VACUUM ANALYZE idempotency_records`)) // as autovacuum would have
 		})

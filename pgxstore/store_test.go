@@ -75,7 +75,7 @@ func addItem(ctx context.Context) error {
 
 func TestAllThatAPgxTransactionCanDo(t *testing.T) {
 	t.Parallel()
-	pool := testdb.Postgres(t).Pool(t, 1)
+	pool := testdb.PostgresSchema(t).Pool(t, 1)
 	var tx, leftOpen pgx.Tx
 	fail := errors.New("roll all of it back")
 	post := serve(t, newStore(t, pool), io.Discard, func(ctx context.Context) (err error) {
@@ -117,9 +117,83 @@ func TestAllThatAPgxTransactionCanDo(t *testing.T) {
 	assert.Equal(t, []int{1, 2, 3, 4, 5}, items(t, pool))
 }
 
+func TestNoWayToCommitLeadsToASecondRun(t *testing.T) {
+	t.Parallel()
+	pool := testdb.PostgresSchema(t).Pool(t, 2)
+	guard, err := once.New(once.Config{Store: newStore(t, pool), StoreTimeout: 30 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = guard.Shutdown(context.Background()) })
+	ctx := t.Context()
+	errOf := func(_ any, err error) error { return err }
+	ways := map[string]func(pgx.Tx) error{
+		"method":     func(tx pgx.Tx) error { return tx.Commit(ctx) },
+		"connection": func(tx pgx.Tx) error { return errOf(tx.Conn().Exec(ctx, "commit")) },
+		"query":      func(tx pgx.Tx) error { return tx.QueryRow(ctx, "commit").Scan() },
+		"batch": func(tx pgx.Tx) error {
+			return tx.SendBatch(ctx, &pgx.Batch{QueuedQueries: []*pgx.QueuedQuery{{SQL: "SELECT 1"}, {SQL: "commit"}}}).Close()
+		},
+		"prepared": func(tx pgx.Tx) error {
+			return errors.Join(errOf(tx.Prepare(ctx, "x", "commit")), errOf(tx.Exec(ctx, "x")))
+		},
+		"nested": func(tx pgx.Tx) error {
+			return pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error { return errOf(nested.Exec(ctx, "commit")) })
+		},
+		"after a savepoint": func(tx pgx.Tx) error {
+			_ = pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error { nested.Conn(); return io.EOF })
+			return tx.Commit(ctx)
+		},
+	}
+	for _, sql := range []string{"COMMIT", "\t End", "SELECT 1;commit and chain", "/* a */COMMIT", "-- a\rCOMMIT", "-- a\nEND WORK"} {
+		ways[sql] = func(tx pgx.Tx) error { return errOf(tx.Exec(ctx, sql)) }
+	}
+	work := func(ctx context.Context, way string) (bool, error) {
+		require.NoError(t, addItem(ctx))
+		tx, _ := pgxstore.Tx(ctx)
+		return false, errors.Join(ways[way](tx), io.EOF)
+	}
+	function := once.Define(guard, "function", work, once.Atomic())
+	stepped := once.Define(guard, "stepped", func(ctx context.Context, way string) (bool, error) {
+		return once.Step(ctx, "step", func(ctx context.Context, _ string) (bool, error) { return work(ctx, way) }, once.Atomic())
+	})
+	done := 0
+	for way := range ways {
+		for _, f := range []*once.Func[string, bool]{function, stepped} {
+			for range 2 {
+				_, err := f.Do(ctx, "", fmt.Sprint(done), way)
+				require.Error(t, err)
+			}
+			done++
+			require.Len(t, items(t, pool), done, way)
+		}
+	}
+}
+
+func TestFalseAlarmOfACommitChangesNothing(t *testing.T) {
+	t.Parallel()
+	pool := testdb.PostgresSchema(t).Pool(t, 2)
+	guard, err := once.New(once.Config{Store: newStore(t, pool), StoreTimeout: 30 * time.Second})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = guard.Shutdown(context.Background()) })
+	var failure error
+	work := func(ctx context.Context, _ string) (n int, err error) {
+		tx, err := pgxstore.Tx(ctx)
+		require.NoError(t, err)
+		err = tx.QueryRow(ctx, "INSERT INTO items VALUES (CASE WHEN true THEN 7\nEND) RETURNING n").Scan(&n)
+		return n, errors.Join(err, failure)
+	}
+	stepped := func(ctx context.Context, _ string) (int, error) { return once.Step(ctx, "step", work, once.Atomic()) }
+	for _, f := range []*once.Func[string, int]{once.Define(guard, "function", work, once.Atomic()), once.Define(guard, "stepped", stepped)} {
+		for _, failure = range []error{io.EOF, nil, nil} {
+			_, err := f.Do(t.Context(), "", "k", "")
+			require.ErrorIs(t, err, failure)
+		}
+	}
+	assert.Equal(t, []int{7, 7}, items(t, pool))
+}
+
 func TestRowsLeftOpenAreNoSuccess(t *testing.T) {
 	t.Parallel()
-	pool := testdb.Postgres(t).Pool(t, 1)
+	pool := testdb.PostgresSchema(t).Pool(t, 1)
 	post := serve(t, newStore(t, pool), io.Discard, func(ctx context.Context) error {
 		require.NoError(t, addItem(ctx))
 		tx, _ := pgxstore.Tx(ctx)

@@ -99,6 +99,12 @@ func (db *DB) tryIsolation(ctx context.Context) error {
 // Dialect says which database it is.
 func (db *DB) Dialect() Dialect { return db.dialect }
 
+// Watcher returns the driver if it is one, and otherwise nil.
+func (db *DB) Watcher() Watcher {
+	w, _ := db.driver.(Watcher)
+	return w
+}
+
 // MaxValue is the most bytes that one statement can carry.
 func (db *DB) MaxValue() int { return db.maxValue }
 

@@ -46,39 +46,44 @@ func (d sqlDriver) Run(ctx context.Context, statement Statement) (Result, error)
 }
 
 func (d sqlDriver) Begin(ctx context.Context, level sql.IsolationLevel, first Script) (Tx, Result, error) {
-	return begin(ctx, first, func() (*sqlTx, error) {
+	return d.begin(ctx, first, func() (*sqlTx, error) {
 		// database/sql rolls a transaction back when its context ends, so ctx may end only the wait for it.
 		life, cut := context.WithCancel(context.WithoutCancel(ctx))
 		defer context.AfterFunc(ctx, cut)()
 		tx, err := d.db.BeginTx(life, &sql.TxOptions{Isolation: level})
 		if err != nil {
 			cut()
-			return nil, err
+			return nil, cmp.Or(ctx.Err(), err)
 		}
 		return &sqlTx{tx: tx, cut: cut, release: func() { _ = tx.Rollback(); cut() }}, nil
 	})
 }
 
+type begun struct {
+	tx     Tx
+	result Result
+}
+
 // begin calls open and runs first, or leaves nothing open.
-func begin(ctx context.Context, first Script, open func() (*sqlTx, error)) (Tx, Result, error) {
-	type begun struct {
-		tx     *sqlTx
-		result Result
-	}
-	b, err := bounded(ctx, func() (b begun, err error) {
-		if b.tx, err = open(); err != nil {
-			return b, err
+func (d sqlDriver) begin(ctx context.Context, first Script, open func() (*sqlTx, error)) (Tx, Result, error) {
+	both := func() (begun, error) {
+		tx, err := open()
+		if err != nil {
+			return begun{}, err
 		}
-		b.result, err = b.tx.Run(ctx, first)
+		result, err := tx.Run(ctx, first)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
-			b.tx.release()
+			_ = tx.Rollback(ctx)
+			return begun{}, err
 		}
-		return b, err
-	}, func(late begun) { late.tx.release() })
-	if err != nil {
-		return nil, Result{}, err
+		return begun{tx, result}, nil
 	}
-	return b.tx, b.result, nil
+	if d.keepsDeadlines {
+		b, err := both()
+		return b.tx, b.result, err
+	}
+	b, err := bounded(ctx, both, func(late begun) { _ = late.tx.Rollback(ctx) })
+	return b.tx, b.result, err
 }
 
 // A sqlTx is the Tx for database/sql.

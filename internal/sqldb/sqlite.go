@@ -83,7 +83,7 @@ func (d sqliteDriver) borrow(ctx context.Context) (conn *sql.Conn, giveBack func
 // Begin guards against SQLite's rolling a transaction back by itself, as it can after an error or a timeout.
 // database/sql does not notice, and each later statement would commit alone. Here those commits are refused, and the *sql.Tx ends.
 func (d sqliteDriver) Begin(ctx context.Context, level sql.IsolationLevel, first Script) (Tx, Result, error) {
-	return begin(ctx, first, func() (*sqlTx, error) {
+	return d.begin(ctx, first, func() (*sqlTx, error) {
 		conn, giveBack, err := d.borrow(ctx)
 		if err != nil {
 			return nil, err

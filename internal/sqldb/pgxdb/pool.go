@@ -41,6 +41,8 @@ func New(ctx context.Context, p *pgxpool.Pool) (sqldb.Driver, error) {
 
 func (p *pool) Place() txn.Place { return p.place }
 
+func (*pool) Watch(tx sqldb.Tx, trace func() sqldb.Script) { tx.(ownTx).user.trace = trace }
+
 func (p *pool) Run(ctx context.Context, statement sqldb.Statement) (sqldb.Result, error) {
 	conn, err := p.pool.Acquire(ctx)
 	if err != nil {
@@ -93,11 +95,13 @@ func send(ctx context.Context, to runner, before string, script sqldb.Script, af
 		batch.Queue(before)
 	}
 	for i, statement := range script {
-		batch.Queue(statement.SQL, statement.Args...).Query(func(rows pgx.Rows) error {
-			own, err := collect(rows)
-			result.Add(i, statement, own)
-			return err
-		})
+		if queued := batch.Queue(statement.SQL, statement.Args...); i == 0 || statement.ReturnsRows() {
+			queued.Query(func(rows pgx.Rows) error {
+				own, err := collect(rows)
+				result.Add(i, statement, own)
+				return err
+			})
+		}
 	}
 	if after != "" {
 		batch.Queue(after)

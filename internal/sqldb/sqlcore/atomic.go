@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/idempotency/idempotency/internal/record"
@@ -16,6 +15,7 @@ import (
 // In the atomic mode, the claim is the first write of the user's own transaction: a record that is completed, with a marker.
 // The commit puts the response in its place. So a crash leaves nothing, and a Commit by the user's code never leads to a second run.
 // The unique index decides who is first, which makes it right at every isolation level.
+// A watched transaction has only a lock until then, and writes its record once.
 
 // gatePatience is how long a claim waits for a connection before it checks whether it needs one at all.
 const gatePatience = 50 * time.Millisecond
@@ -121,10 +121,9 @@ func (s *Store) tryAtomic(ctx context.Context, c store.Claim) (found store.Recor
 
 func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err error) {
 	s, c := tx.store, tx.claim
-	script := s.script("begin_atomic", &params{Claim: c, response: record.Encode(c.ID, c.Fingerprint, record.Response{})})
 	var result sqldb.Result
 	err = sqldb.Retry(ctx, func() (err error) {
-		tx.tx, result, err = s.db.Begin(ctx, script)
+		result, err = tx.open(ctx, &params{Claim: c, response: record.Encode(c.ID, c.Fingerprint, record.Response{})})
 		return err
 	})
 	if sqldb.State(err) == sqldb.ReadOnly { // it can still replay
@@ -135,29 +134,42 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 	if err != nil {
 		return found, s.wrap(fmt.Errorf("cannot begin the transaction: %w", err))
 	}
-	if result.Count > 0 {
-		s.atomics.Store(c.ID, tx)
-		s.open.add(tx)
-		c.Tx.Offer(database{s, c})
-		if err = c.Tx.Keep(tx); err == nil {
-			return store.Record{State: store.StateAcquired}, nil
+	defer func() {
+		if found.State == 0 {
+			_ = tx.tx.Rollback(ctx)
 		}
+	}()
+	if result.Count == 0 || tx.watched && len(result.Rows) == 0 {
+		return found, nil
 	}
-	_ = tx.tx.Rollback(ctx)
-	return found, err
+	if writable, _ := tx.scan(result); !writable {
+		return found, s.wrap(errors.New("the database is read-only"))
+	}
+	s.atomics.Store(c.ID, tx)
+	s.open.add(tx)
+	c.Tx.Offer(database{s, c})
+	if err = c.Tx.Keep(tx); err != nil {
+		return found, err
+	}
+	return store.Record{State: store.StateAcquired}, nil
 }
 
 // commitAtomic commits the response, with the user's writes or without them.
 func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response []byte) error {
-	s, p := tx.store, &params{Claim: c, response: response, notebook: tx.notebook}
-	retains := c.Retain != store.RetainNothing
-	last := s.variant("commit_atomic", s.isSerializable() || retains, p) // that twin also guards what follows it
-	if retains {
-		last = slices.Concat(last, s.script("retain_atomic", p), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...))
+	s, p := tx.store, tx.params(c)
+	p.response = response
+	var kept sqldb.Script
+	if c.Retain != store.RetainNothing {
+		kept = append(s.script("retain_atomic", p), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...)...)
 	}
+	name := "commit_atomic"
+	if tx.watched {
+		name = "trace_atomic"
+	}
+	last := append(s.variant(name, s.isSerializable() || kept != nil, p), kept...) // that twin also guards what follows it
 	if !c.Tx.DiscardsWrites() {
 		return tx.commit(ctx, last, func() error {
-			_, err := s.db.Run(ctx, last)
+			_, err := s.db.Run(ctx, append(s.script("commit_atomic", p), kept...))
 			return s.wrap(err)
 		})
 	}

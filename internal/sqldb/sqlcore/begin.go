@@ -80,17 +80,32 @@ func (tx *transaction) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	own, result, err := tx.store.db.Begin(ctx, tx.store.variant("begin_"+string(tx.kind), tx.store.isSerializable(), tx.params(tx.claim)))
+	result, err := tx.open(ctx, tx.params(tx.claim))
 	if err != nil {
 		return err
 	}
 	hasLock, err := tx.scan(result)
 	if err != nil || !hasLock {
-		_ = own.Rollback(ctx)
+		_ = tx.tx.Rollback(ctx)
 		return cmp.Or(err, store.ErrLockLost)
 	}
-	tx.tx = own
 	return nil
+}
+
+// open begins the transaction, and sees to its trace.
+func (tx *transaction) open(ctx context.Context, p *params) (result sqldb.Result, err error) {
+	s, begin := tx.store, "begin_"+string(tx.kind)
+	watcher := s.db.Watcher()
+	if tx.watched = watcher != nil && s.db.Isolation() <= sql.LevelReadCommitted && s.db.Has(begin+"_watched"); tx.watched {
+		begin += "_watched"
+	}
+	if tx.tx, result, err = s.db.Begin(ctx, s.variant(begin, s.isSerializable(), p)); err == nil && tx.watched {
+		watcher.Watch(tx.tx, func() sqldb.Script {
+			p.txid = tx.txid
+			return s.script("trace_"+string(tx.kind), p)
+		})
+	}
+	return result, err
 }
 
 // checkLease is for a transaction that cannot check the lock itself. Nobody can take that over for half a lease.

@@ -36,6 +36,7 @@ type transaction struct {
 	leaveGate          func()
 	step, txid         int64
 	notebook, revision int64 // of the record
+	watched            bool  // it has no trace unless the user's code may have committed
 	firstStep          bool  // the record does not say yet that it has steps
 
 	orphaned atomic.Bool // its run has given up the lock
@@ -109,7 +110,7 @@ func (tx *transaction) Commit(ctx context.Context) error {
 func (tx *transaction) commitRecord(ctx context.Context, c store.Claim, response []byte) error {
 	s, notes, p := tx.store, tx.takeNotes(), tx.params(c)
 	p.response = response
-	last := append(s.script("commit_run", p), s.putNotes(c.ID, tx.notebook, notes...)...)
+	last := append(s.variant("commit_run", s.isSerializable(), p), s.putNotes(c.ID, tx.notebook, notes...)...)
 	// Tidying has to read, which at SERIALIZABLE or on MySQL would make unrelated keys conflict.
 	untidy := tx.revision > 0 || len(notes) > 0 || c.Retain != store.RetainNothing
 	if untidy && !s.isSerializable() && s.db.Dialect() != sqldb.MySQL {

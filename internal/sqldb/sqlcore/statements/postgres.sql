@@ -113,7 +113,7 @@ ON CONFLICT (id, notebook, name) DO UPDATE SET step = excluded.step, written_at 
 -- name: tidy
 -- Deletes what a completed operation does not keep.
 WITH commits AS (DELETE FROM idempotency_commits WHERE id = :id AND owner = :owner)
-DELETE FROM idempotency_notes WHERE id = :id AND notebook = :notebook AND (name = '' OR NOT :retains::boolean);
+DELETE FROM idempotency_notes WHERE id = :id AND notebook = :notebook AND (name = '' OR NOT (SELECT :retains::boolean));
 
 -- name: renew
 UPDATE idempotency_records SET lease_ends_at = :now + :lease, expires_at = :now + :lease + :keep
@@ -146,6 +146,7 @@ UPDATE idempotency_records SET state = 'completed', response = :response, expire
 WHERE id = :id AND owner = :owner AND state = 'locked' AND revision = 0 AND idempotency_store_durable();
 
 -- name: complete
+-- The subquery hides :retains from the planner, which would otherwise plan each call anew. So does that of tidy.
 WITH done AS (
     UPDATE idempotency_records
     SET state = 'completed', response = :response, lease_ends_at = :now, expires_at = :now + :keep, listed = :listed,
@@ -154,7 +155,7 @@ WITH done AS (
         AND idempotency_store_durable()
     RETURNING id
 ), notes AS (
-    DELETE FROM idempotency_notes WHERE id = (SELECT id FROM done) AND (name = '' OR NOT :retains::boolean)
+    DELETE FROM idempotency_notes WHERE id = (SELECT id FROM done) AND (name = '' OR NOT (SELECT :retains::boolean))
 ), commits AS (
     DELETE FROM idempotency_commits WHERE id = (SELECT id FROM done)
 )
@@ -197,7 +198,7 @@ WHERE id = :id AND owner = :owner AND state IN ('recovered', 'recovered+steps') 
 -- A page of what is abandoned or listed. An open transaction stands in for the lease.
 SELECT 0::bigint, r.id, r.state, r.owner, r.notebook, r.revision, (SELECT count(*) FROM idempotency_commits c WHERE c.id = r.id AND c.owner = r.owner)
 FROM idempotency_records r
-WHERE r.id > :after_id AND (r.state <> 'completed' OR r.notebook_owner IS NOT NULL) AND r.expires_at > :now AND (
+WHERE r.id > :after_id AND r.notebook_owner IS NOT NULL AND r.expires_at > :now AND (
     r.state IN ('abandoned', 'abandoned+steps')
     OR r.state = 'completed' AND r.listed AND r.notebook_owner = r.owner
     OR r.state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND r.lease_ends_at <= :now
@@ -222,7 +223,7 @@ ORDER BY n.written_at, n.id LIMIT :page;
 -- name: list
 -- The column tags has four numbers of 16 bits. Zero, on either side, matches anything.
 SELECT r.id, coalesce(r.started_at, r.lease_ends_at * 1000) FROM idempotency_records r
-WHERE (r.state <> 'completed' OR r.notebook_owner IS NOT NULL) AND r.expires_at > :now
+WHERE r.notebook_owner IS NOT NULL AND r.expires_at > :now
     AND (:namespace = 0 OR coalesce(r.tags >> 48 & 65535, 0) IN (0, :namespace)) AND (:scope = 0 OR coalesce(r.tags >> 32 & 65535, 0) IN (0, :scope))
     AND (:key = 0 OR coalesce(r.tags >> 16 & 65535, 0) IN (0, :key)) AND (:target = 0 OR coalesce(r.tags & 65535, 0) IN (0, :target))
     AND CASE :shelf::text
@@ -255,11 +256,18 @@ SELECT id, state, unsettled FROM gone;
 --
 -- begin_* returns whether the claim holds its lock, the transaction's ID, the record's notebook and revision, and whether mark_steps is due.
 --   It leaves a trace, by which *_committed can tell afterwards that the user's code has called Commit.
+-- On pgx, at READ COMMITTED, begin_*_watched leaves no trace, and trace_* comes only before what could be the user's own commit.
 -- commit_* divides by zero unless it is still in that transaction.
 --
--- At SERIALIZABLE a read would make unrelated keys conflict, so these find their rows with ON CONFLICT, which reads nothing.
+-- At SERIALIZABLE a read would make unrelated keys conflict, so the scripts for it find their rows with ON CONFLICT, which reads nothing.
 
 -- name: begin_run
+UPDATE idempotency_records SET state = 'committed', lease_ends_at = :now + :lease
+WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps') AND idempotency_store_durable()
+    AND pg_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) IS NOT NULL
+RETURNING true, txid_current(), notebook, revision;
+
+-- name: begin_run_serializable
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, lease_ends_at, expires_at)
 SELECT :id::text, 'abandoned', '', '', 0, 0 WHERE pg_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) IS NOT NULL
 ON CONFLICT (id) DO UPDATE SET state = 'committed', lease_ends_at = :now + :lease
@@ -267,6 +275,12 @@ WHERE r.owner = :owner AND r.state IN ('locked', 'recovered', 'locked+steps', 'r
 RETURNING state = 'committed', txid_current(), notebook, revision;
 
 -- name: commit_run
+UPDATE idempotency_records
+SET state = 'completed', response = :response, lease_ends_at = :now, expires_at = :now + :keep, listed = :listed,
+    notebook_owner = CASE WHEN :retains::boolean THEN owner END, label = CASE WHEN :retains::boolean THEN label END
+WHERE 1 / (txid_current() = :txid)::int = 1 AND id = :id AND idempotency_store_durable();
+
+-- name: commit_run_serializable
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, lease_ends_at, expires_at)
 SELECT :id::text, 'abandoned', '', '', 0, 0 WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
 ON CONFLICT (id) DO UPDATE SET state = 'completed', response = :response, lease_ends_at = :now, expires_at = :now + :keep, listed = :listed,
@@ -287,6 +301,15 @@ WITH held AS (
 )
 SELECT true, txid_current(), notebook, 0, state NOT LIKE '%+steps' FROM held;
 
+-- name: begin_step_watched
+SELECT true, txid_current(), notebook, 0, state NOT LIKE '%+steps' FROM idempotency_records
+WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps')
+    AND pg_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1) IS NOT NULL
+FOR KEY SHARE;
+
+-- name: trace_step
+INSERT INTO idempotency_commits (id, owner, step) SELECT :id::text, :owner::bytea, :step::bigint WHERE idempotency_store_durable() ON CONFLICT DO NOTHING;
+
 -- name: begin_step_serializable
 -- It sees the record without reading it, and lets go of it again. From then on the advisory lock keeps a takeover out.
 INSERT INTO idempotency_commits (id, owner, step)
@@ -304,7 +327,7 @@ WITH note AS (
     INSERT INTO idempotency_notes (id, notebook, name, step, written_at, value) VALUES (:id, :notebook, :name, :is_step, :now, :value)
     ON CONFLICT (id, notebook, name) DO UPDATE SET step = excluded.step, written_at = excluded.written_at, value = excluded.value
 )
-INSERT INTO idempotency_commits (id, owner, step) SELECT :id::text, :owner::bytea, :step::bigint WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
+INSERT INTO idempotency_commits (id, owner, step, retain) SELECT :id::text, :owner::bytea, :step::bigint, 0 WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
 ON CONFLICT (id, owner, step) DO UPDATE SET retain = 0
 RETURNING id;
 
@@ -330,11 +353,24 @@ SELECT 1 WHERE txid_status(:txid) = 'committed';
 
 -- name: begin_atomic
 -- The record expires a thousandth late, so that commit_atomic need not touch an index.
-INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at)
-SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint + :keep::bigint / 1000
+INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner)
+SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint + :keep::bigint / 1000, NULL
 WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) AND idempotency_store_durable()
 ON CONFLICT (id) DO NOTHING;
 SAVEPOINT idempotency_claimed;
+
+-- name: begin_atomic_watched
+-- The second statement has a snapshot that is newer than the lock.
+SELECT 1 WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint));
+SELECT current_setting('transaction_read_only') = 'off', txid_current() WHERE NOT EXISTS (SELECT FROM idempotency_records WHERE id = :id);
+SAVEPOINT idempotency_claimed;
+
+-- name: trace_atomic
+-- With the response in place of a marker, it is also the commit.
+INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner)
+SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint, NULL
+WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
+ON CONFLICT (id) DO UPDATE SET response = excluded.response, expires_at = excluded.expires_at WHERE 1 / (r.owner = excluded.owner)::int = 1;
 
 -- name: discard_writes
 ROLLBACK TO idempotency_claimed;
