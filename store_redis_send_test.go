@@ -101,6 +101,26 @@ func TestRedisReportsAClaimThatMayStillArrive(t *testing.T) {
 	}
 }
 
+func TestRedisClaimsThatShareAPipelineAreSentOnce(t *testing.T) {
+	t.Parallel()
+	for _, options := range []redis.AutoPipelineOptions{{MaxFlushDelay: 10 * time.Millisecond}, {FullDuplex: true}} {
+		auto, err := testredis.Client(t, testredis.Shared(t)).AutoPipelineWithOptions(&options)
+		require.NoError(t, err)
+		var crowd sync.WaitGroup
+		for _, rdb := range []redis.UniversalClient{auto, struct{ redis.UniversalClient }{auto}} {
+			s := idempotency.NewRedisStore(rdb, idempotency.WithPrefix(redisOwnPrefix(t)))
+			for range 10 {
+				crowd.Go(func() {
+					found, err := s.Acquire(t.Context(), redisClaim())
+					assert.NoError(t, err)
+					assert.False(t, found.Resent, "a run with no effect would be in doubt")
+				})
+			}
+		}
+		crowd.Wait()
+	}
+}
+
 func TestRedisAutoPipelinerSharesNoFailure(t *testing.T) {
 	t.Parallel()
 	_, rdb := redisOwnNotes(t, "--proto-max-bulk-len", "1mb")

@@ -2,6 +2,8 @@ package rediskv
 
 import (
 	"context"
+	"runtime"
+	"strings"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -24,7 +26,7 @@ func (c call) run(ctx context.Context, on redis.Scripter) (reply *redis.Cmd) {
 		reply = eval(ctx, on, c.keys, c.args...)
 		err := reply.Err()
 		if claim, ok := c.args[0].(*watchedArg); ok && (err == nil || fromRedis(err)) {
-			claim.unanswered.Add(-1 - claim.measured)
+			claim.unanswered.Add(-1)
 		}
 		if !refusedWith(err, "NOSCRIPT") {
 			break
@@ -39,12 +41,16 @@ type watchedArg struct {
 	value []byte
 	// ctx keeps the claim from being sent once it has ended. go-redis itself does not look between a slow handshake and the command.
 	ctx        context.Context
-	measured   int32 // how often each command is encoded only to learn its size
 	unanswered atomic.Int32
 }
 
 func (a *watchedArg) MarshalBinary() ([]byte, error) {
-	a.unanswered.Add(1)
+	// An AutoPipeliner also encodes it to learn its size, once or more, and only the caller's name tells which is which.
+	// If that name ever changes, too many copies are counted, which is the safe mistake.
+	var caller [1]uintptr
+	if runtime.Callers(2, caller[:]); !strings.HasSuffix(runtime.FuncForPC(caller[0]).Name(), ".cmdApproxBytes") {
+		a.unanswered.Add(1)
+	}
 	return a.value, a.ctx.Err()
 }
 

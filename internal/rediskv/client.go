@@ -175,18 +175,6 @@ func (c *client) routeFor(call call) redis.UniversalClient {
 	return c.rdb
 }
 
-// watch returns the first argument for a claim.
-func (c *client) watch(ctx context.Context, value []byte) *watchedArg {
-	arg := &watchedArg{value: value, ctx: ctx}
-	if shared, ok := c.rdb.(*redis.AutoPipeliner); ok {
-		arg.ctx = context.Background() // an argument's error would fail the whole pipeline
-		if shared.Config().MaxBatchBytes > 0 {
-			arg.measured = 1
-		}
-	}
-	return arg
-}
-
 func (c *client) sendOnce(ctx context.Context, call call) *redis.Cmd {
 	all := []any{"eval", call.source, len(call.keys)}
 	for _, key := range call.keys {

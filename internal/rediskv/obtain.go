@@ -61,7 +61,10 @@ func (o *obtainer) EvalSha(ctx context.Context, _ string, _ []string, args ...an
 	if script == nil {
 		return failed(redis.ErrNoScript) // go-redis calls Eval next
 	}
-	lock := o.via.watch(ctx, o.lock)
+	lock := &watchedArg{value: o.lock, ctx: ctx}
+	if _, shared := o.via.rdb.(*redis.AutoPipeliner); shared {
+		lock.ctx = context.Background() // an argument's error would fail the whole pipeline
+	}
 	claim := call{script: script, keys: o.keys, args: []any{lock, o.book, args[2]}}
 	if o.refusal != nil {
 		claim.args = claim.args[:2]
