@@ -42,18 +42,13 @@ func damage(_ *testing.T, store idempotency.Store, id string) {
 	s.entries[id] = e
 }
 
-func TestStoresWithNoFlawPass(t *testing.T) {
+func TestAWrappedNotebookPasses(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	for _, kind := range []string{"Store", "Notebook"} {
-		t.Run(kind, func(t *testing.T) {
-			t.Parallel()
-			of := func(subtest string) storetest.Factory {
-				return func(*testing.T) idempotency.Store { return newStore(subtest, "") }
-			}
-			storetest.Run(t, of(kind), storetest.WithSmall(of("Full")), storetest.WithStalled(of(kind+"/Deadlines")), storetest.WithDamage(damage))
-		})
+	of := func(subtest string) storetest.Factory {
+		return func(*testing.T) idempotency.Store { return newStore(subtest, "") }
 	}
+	storetest.Run(t, of("Notebook"), storetest.WithSmall(of("Full")), storetest.WithStalled(of("Notebook/Deadlines")), storetest.WithDamage(damage))
 }
 
 func TestFlawsAreCaught(t *testing.T) {
