@@ -60,8 +60,8 @@ func (e entry) after(r *request) ([]entry, error) {
 	state, want := e.apply(r)
 	switch got := r.found; {
 	case !errors.Is(r.err, want):
-		return nil, fmt.Errorf("%s; want %v", r.outcome(), want)
-	case want != nil || state == gone:
+		return nil, fmt.Errorf("%s; want %s", r.outcome(), fmt.Sprint(want))
+	case state == gone: // the call reports none
 	case got.State != state:
 		return nil, fmt.Errorf("%s; want %v", r.outcome(), state)
 	case !state.HasLock() && got.Fingerprint != e.holder.Fingerprint:
@@ -143,7 +143,7 @@ func (e *entry) apply(r *request) (store.State, error) {
 func (e entry) orInstead(before entry, r *request) []entry {
 	all := []entry{e}
 	or := func(allowed bool, change func(*entry)) {
-		for i := range len(all) {
+		for i := range all {
 			if allowed && e.writes > before.writes {
 				all = append(all, all[i])
 				change(&all[len(all)-1])
