@@ -92,7 +92,7 @@ func payWithStripe(t *testing.T, url string) string {
 
 func buildPayments(t *testing.T) string {
 	program := filepath.Join(t.TempDir(), "payments.exe")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-buildvcs=false", "-o", program, "./examples/payments").CombinedOutput()
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./examples/payments").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return program
 }
