@@ -74,15 +74,11 @@ func TestEveryKeyWorksAfterAnOutage(t *testing.T) {
 		requests int
 		pause    time.Duration // between the thaw and the retries
 	}{"retried at once": {1000, 0}, "more than are remembered": {17_000, time.Minute}} {
+		if c.requests > 1000 && !testenv.Full() { // under the race detector, so many goroutines take gigabytes
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
-			if c.requests > 1000 {
-				testenv.Slow(t)
-			}
 			t.Parallel()
-			retries := 1000
-			if testenv.Full() {
-				retries = c.requests
-			}
 			synctest.Test(t, func(t *testing.T) {
 				store := &frozenStore{Store: idempotency.NewMemoryStore(), frozen: true}
 				s := newServer(t, idempotency.Config{
@@ -102,11 +98,11 @@ func TestEveryKeyWorksAfterAnOutage(t *testing.T) {
 				wg.Wait()
 				assert.Less(t, store.setFrozen(t, false), 16_900, "claims that were sent, and so are remembered")
 				time.Sleep(c.pause)
-				for i := 0; i < c.requests; i += c.requests / retries {
+				for i := range c.requests {
 					r, _ := call(h, header("Idempotency-Key", strconv.Itoa(i)))
 					r.isFirst(t, http.StatusCreated)
 				}
-				s.ran(retries, 0)
+				s.ran(c.requests, 0)
 				assert.LessOrEqual(t, strings.Count(s.log.String(), "\n"), 6, "lines in the log")
 			})
 		})
