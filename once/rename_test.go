@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idempotency/idempotency"
+	"github.com/idempotency/idempotency/admin"
 	"github.com/idempotency/idempotency/once"
 )
 
@@ -195,6 +197,29 @@ func TestRenamedStepIsNotRunAgainAfterItsNewNameTookNoEffect(t *testing.T) {
 			_, err := deployed.pay(t, "k")
 			assert.Equal(t, opts != nil, err == nil, "%v", err)
 			assert.Equal(t, []int{1, 1}, []int{charge.attempts(), renamed.attempts()})
+		})
+	}
+}
+
+func TestRenamedStepIsHeldOnceAMistakenClearIsPutRight(t *testing.T) {
+	for name, firstAttempt := range map[string]work{"in doubt": timesOut, "without an effect": doesNothing} {
+		inMemory(t, name, func(t *testing.T, s *shop) {
+			s.will("charge", timesOut)
+			s.function(s.step("charge")).isNoAnswer(t)
+			id := s.onCall().doubt().ID
+			s.onCall().clears("charge")
+			s.will("pay", firstAttempt)
+			deployed := s.function(s.step("pay", once.KeyLifetime(day)))
+			deployed.isNoAnswer(t)
+
+			time.Sleep(time.Second)
+			op, err := s.onCall().Inspect(t.Context(), id)
+			require.NoError(t, err)
+			verdict := admin.Verdict{By: "ann", Reason: "it was charged after all", Step: "charge", Body: []byte(`"done"`), Version: op.Version}
+			require.NoError(t, s.onCall().Confirm(t.Context(), id, verdict))
+			deployed.isNoAnswer(t)
+			s.did("charge pay")
+			assert.Equal(t, id, s.onCall().doubt().ID)
 		})
 	}
 }

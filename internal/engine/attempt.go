@@ -185,7 +185,10 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 
 // weigh is for a step in doubt. That has begun, so it is settled even if its caller has been cancelled, within the grace.
 func (a *attempt) weigh(ctx context.Context) machine.Event {
-	err := a.prepare(ctx)
+	var err error
+	if a.obstacle, err = a.steps.ruleOutRename(ctx, a.st); err == nil {
+		err = a.prepare(ctx)
+	}
 	if err != nil {
 		a.err = a.didNotRun(err)
 		return machine.UnsafeToRepeat

@@ -59,6 +59,9 @@ func (s *Steps) reportUnfinished(action machine.Action, drafts []notes.Draft, st
 		switch {
 		case st.obstacle == held && len(missed) == 0: // the run went on to every recorded step, so this is none of them
 			mark := st.declared
+			if st.before.InDoubt() {
+				mark = st.before.Next(mark, stop.Run)
+			}
 			mark.Run, s.admitted = stop.Run, true
 			drafts = append(drafts, mark.Draft(), notes.End{Run: stop.Run, NoEffect: true}.Draft(st.id))
 		case st.obstacle == held:

@@ -239,13 +239,24 @@ func mustBeReached(s notes.Step) bool {
 	return s.Kind == notes.StepKind && s.MayHaveTakenEffect() || s.State() == machine.Waiting
 }
 
-// admit lets a step begin only once this run has come to every recorded step that has begun since this one last did.
-// Until then it may be one of them under another name. Steps side by side arrive in any order, so it waits
-// for them while any step is working, and for StoreTimeout after that.
+// mayBe reports whether the step may be a recorded one under another name. What held at its last attempt has been
+// weighed then, so only a step counts that has begun since, or that was cleared then and has been confirmed after all.
+func (st *step) mayBe(other notes.Step) bool {
+	return mustBeReached(other) && (st.state == machine.NotDone && other.Run > st.before.Run ||
+		other.End.Cleared && other.Finished.After(st.before.Began))
+}
+
+// admit is for a step that has taken no effect.
 func (s *Steps) admit(ctx context.Context, st *step) (obstacle, error) {
 	if st.kind != notes.UndoKind && s.course != forward {
 		return failed, errNoNewSteps
 	}
+	return s.ruleOutRename(ctx, st)
+}
+
+// ruleOutRename lets a step begin only once this run has come to every recorded step that it may be.
+// Steps side by side arrive in any order, so it waits for them while any step is working, and for StoreTimeout after that.
+func (s *Steps) ruleOutRename(ctx context.Context, st *step) (obstacle, error) {
 	if s.past == nil || st.kind != notes.StepKind {
 		return noObstacle, nil
 	}
@@ -254,7 +265,7 @@ func (s *Steps) admit(ctx context.Context, st *step) (obstacle, error) {
 	defer func() { st.presence = working }()
 	s.setPresence(st, queued)
 	for timeUp := false; ; {
-		missed := s.missed(func(other notes.Step) bool { return other.Run > st.before.Run && mustBeReached(other) })
+		missed := s.missed(st.mayBe)
 		switch {
 		case len(missed) == 0:
 			return noObstacle, nil

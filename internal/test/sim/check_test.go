@@ -210,7 +210,7 @@ func checkVerdict(before trail, verdict *event) string {
 	case verdict.key == "":
 	case before.has(judged, func(e *event) bool { return e.key == verdict.key && e.step == verdict.step }):
 		return "of two verdicts on one view, only one is stored"
-	case verdict.what == replaced && verdict.step.isRenamed(): // nothing shows that another step was this one
+	case verdict.what == replaced && verdict.step.isRenamed(): // the step under its new name is held back from then on
 	case verdict.what == replaced && before.count(judged, on(verdict.step)) == 1 && before[slip:].has(tookEffect, func(e *event) bool { return e.step == verdict.step && e.what != late }):
 		return "a verdict is replaced only until a run has acted on it"
 	}
