@@ -35,9 +35,7 @@ func eachLevel(t *testing.T, test func(*testing.T, backend)) {
 	each(t, test)
 	t.Run("repeatable read", func(t *testing.T) {
 		t.Parallel()
-		source := testdb.PostgresSchema(t)
-		source.DSN += "&default_transaction_isolation=repeatable%20read"
-		test(t, backend{Source: source})
+		test(t, backend{Source: testdb.PostgresSchema(t).With("default_transaction_isolation=repeatable%20read"), native: true})
 	})
 	t.Run("serializable", func(t *testing.T) {
 		t.Parallel()
@@ -115,8 +113,8 @@ func TestAtomicEndings(t *testing.T) {
 // Duplicates come to two processes, in both modes, while the original succeeds or is declined.
 func TestAtomicStormRunsEachKeyOnce(t *testing.T) {
 	eachLevel(t, func(t *testing.T, source backend) {
-		const keys = 12
-		var runs [keys]atomic.Int32
+		keys := size(6, 60)
+		runs := make([]atomic.Int32, keys)
 		h := payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
 			key, _ := strconv.Atoi(r.Header.Get("Idempotency-Key"))
 			if runs[key].Add(1); key%2 == 1 {
@@ -135,6 +133,7 @@ func TestAtomicStormRunsEachKeyOnce(t *testing.T) {
 				wg.Go(func() {
 					r := post(shops[(key/2+i)%3].url, strconv.Itoa(key))
 					for r.status == http.StatusConflict && r.header.Get("Retry-After") != "" {
+						time.Sleep(time.Millisecond)
 						r = post(shops[(key/2+i)%3].url, strconv.Itoa(key))
 					}
 					assert.Equal(t, []int{http.StatusCreated, http.StatusPaymentRequired}[key%2], r.status, r.body)
@@ -189,9 +188,9 @@ func TestAtomicUnrelatedKeysDoNotConflict(t *testing.T) {
 	eachLevel(t, func(t *testing.T, source backend) {
 		s := newAtomicShop(t, source.open(t, 8), idempotency.Config{}, pay)
 		var wg sync.WaitGroup
-		for client := range 12 {
+		for client := range size(8, 12) {
 			wg.Go(func() {
-				for i := range size(3, 20) {
+				for i := range size(2, 20) {
 					r := post(s.url, fmt.Sprint(client, "-", i))
 					assert.Equal(t, http.StatusCreated, r.status, r.body)
 				}

@@ -65,6 +65,10 @@ func anyOne(t *testing.T, test func(*testing.T, backend)) {
 
 // eachDialect is for a rule of the statements, in which no driver has a say.
 func eachDialect(t *testing.T, test func(*testing.T, backend)) {
+	if testenv.Full() {
+		each(t, test)
+		return
+	}
 	t.Parallel()
 	eachMySQL(t, test)
 	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(t, backend{Source: testdb.SQLite(t)}) })

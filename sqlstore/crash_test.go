@@ -61,7 +61,7 @@ func childServer(args []string) error {
 	return http.Serve(listener, protect(mw, payThen(func(http.ResponseWriter, *http.Request, transaction) { time.Sleep(rand.N(2 * time.Millisecond)) })))
 }
 
-func TestKilledAtRandomMoments(t *testing.T) { each(t, killedAtRandomMoments("ordinary")) }
+func TestKilledAtRandomMoments(t *testing.T) { eachDialect(t, killedAtRandomMoments("ordinary")) }
 
 func TestAtomicKilledAtRandomMoments(t *testing.T) { each(t, killedAtRandomMoments("atomic")) }
 
@@ -78,7 +78,7 @@ func killedAtRandomMoments(mode string) func(*testing.T, backend) {
 		for range 8 {
 			clients.Go(func() {
 				for key := range todo {
-					for deadline := time.Now().Add(4 * patience); replies[key].status != http.StatusCreated && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+					for deadline := time.Now().Add(4 * patience); replies[key].status != http.StatusCreated && time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 						if to := url.Load(); to != nil {
 							if replies[key] = post(*to, strconv.Itoa(key)); replies[key].err != nil {
 								cut.Add(1)

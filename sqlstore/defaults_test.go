@@ -137,9 +137,8 @@ func TestSmallPoolNeverStalls(t *testing.T) {
 		for range 3 {
 			<-begun
 		}
-		assert.Eventually(t, func() bool {
-			return newDatabaseText(t, source, `SELECT count(*) FROM idempotency_records`) == "32"
-		}, patience, 20*time.Millisecond)
+		outside := single(t, source)
+		assert.Eventually(t, func() bool { return outside.text(t, `SELECT count(*) FROM idempotency_records`) == "32" }, patience, 20*time.Millisecond)
 		assert.Equal(t, http.StatusCreated, post(s.url+"/other", "other").status, "other keys go on")
 		close(proceed)
 		wg.Wait()
@@ -147,17 +146,10 @@ func TestSmallPoolNeverStalls(t *testing.T) {
 	})
 }
 
-// newDatabaseText reads a value on a connection that is no part of the pool under test.
-func newDatabaseText(t *testing.T, source backend, query string) string {
-	db := single(t, source)
-	defer db.Close()
-	return db.text(t, query)
-}
-
 func TestTxWaitsOnlyForStoreTimeout(t *testing.T) {
 	each(t, func(t *testing.T, source backend) {
 		db := single(t, source)
-		s := newShop(t, db, idempotency.Config{StoreTimeout: time.Second}, func(_ http.ResponseWriter, r *http.Request) {
+		s := newShop(t, db, idempotency.Config{StoreTimeout: 400 * time.Millisecond}, func(_ http.ResponseWriter, r *http.Request) {
 			conn, err := db.Conn(r.Context())
 			if assert.NoError(t, err) {
 				defer conn.Close()

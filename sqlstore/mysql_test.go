@@ -17,6 +17,8 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
+	"github.com/idempotency/idempotency/internal/test/testmodel"
 	"github.com/idempotency/idempotency/sqlstore"
 	"github.com/idempotency/idempotency/store"
 	"github.com/idempotency/idempotency/storetest"
@@ -31,8 +33,30 @@ func (b backend) with(parameter string) backend { return backend{Source: b.With(
 
 func TestMySQLContractUnderOtherSettings(t *testing.T) {
 	onMySQL(t, func(t *testing.T, source backend) {
-		s := newStore(t, source.with("clientFoundRows=true&interpolateParams=true&charset=latin1&sql_mode='NO_BACKSLASH_ESCAPES'&time_zone='-12:00'").Open(t))
-		storetest.Run(t, func(*testing.T) idempotency.Store { return s })
+		db := source.with("clientFoundRows=true&interpolateParams=true&charset=latin1&sql_mode='NO_BACKSLASH_ESCAPES,ANSI_QUOTES'&time_zone='-12:00'").Open(t)
+		s := newStore(t, db)
+		if testmodel.Check(t, s); testenv.Full() {
+			storetest.Run(t, func(*testing.T) idempotency.Store { return s })
+		}
+		for key, shop := range map[string]*shop{"atomic": newAtomicShop(t, db, idempotency.Config{}, pay), "ordinary": newShop(t, db, idempotency.Config{}, pay)} {
+			shop.paidOnce(key, post(shop.url, key))
+		}
+	})
+}
+
+func TestMySQLRoundTrips(t *testing.T) {
+	onMySQL(t, func(t *testing.T, source backend) {
+		proxy := faultproxy.New(t, source.Addr())
+		db := single(t, source.with("interpolateParams=true").Via(proxy.Addr()))
+		for want, s := range map[int]*shop{13: newShop(t, db, idempotency.Config{LockTTL: time.Hour}, pay), 11: newAtomicShop(t, db, idempotency.Config{}, pay)} {
+			trips := 100
+			for key := range 3 { // a transaction that lasts a second takes one more
+				before := proxy.RoundTrips()
+				require.Equal(t, http.StatusCreated, post(s.url, fmt.Sprint(want, key)).status)
+				trips = min(trips, proxy.RoundTrips()-before)
+			}
+			assert.Equal(t, want, trips, "with one INSERT on Tx")
+		}
 	})
 }
 
@@ -165,13 +189,20 @@ func TestMySQLNeverStoresASuccessAfterALockError(t *testing.T) {
 }
 
 func TestMySQLHandlerMayGoOnAfterAnotherError(t *testing.T) {
-	onMySQL(t, func(t *testing.T, source backend) {
-		s := newShop(t, source.Open(t), idempotency.Config{}, payThen(func(_ http.ResponseWriter, r *http.Request, tx transaction) {
+	eachMode(t, func(t *testing.T, _ backend, open func(http.HandlerFunc) *shop) {
+		s := open(payThen(func(w http.ResponseWriter, r *http.Request, tx transaction) {
+			assert.NoError(t, tx.exec(r.Context(), `CREATE TEMPORARY TABLE basket (n INTEGER); DROP TEMPORARY TABLE basket`))
 			assert.ErrorContains(t, tx.exec(r.Context(), `INSERT INTO payments SELECT * FROM payments`), "Duplicate")
+			if r.Header.Get("Idempotency-Key") == "again" {
+				idempotency.DoNotStore(r.Context())
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
 		}))
-		for range 20 { // a machine so slow that the transaction lasts a second may see another test's timeout
-			if r := post(s.url, "k"); r.status != http.StatusServiceUnavailable {
-				s.paidOnce("k", r)
+		post(s.url, "again")
+		s.paidOnce("again", retry(s.url, "again"))
+		for key := range 20 { // on a machine so slow that the transaction lasts a second, another test's timeout can fail it
+			if r := post(s.url, fmt.Sprint(key)); r.status != http.StatusServiceUnavailable {
+				s.paidOnce(fmt.Sprint(key), r)
 				return
 			}
 		}

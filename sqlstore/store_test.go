@@ -16,6 +16,7 @@ import (
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/internal/test/faultproxy"
 	"github.com/idempotency/idempotency/internal/test/testdb"
+	"github.com/idempotency/idempotency/internal/test/testenv"
 	"github.com/idempotency/idempotency/internal/test/testmodel"
 	"github.com/idempotency/idempotency/sqlstore"
 	"github.com/idempotency/idempotency/storetest"
@@ -51,11 +52,18 @@ func TestContract(t *testing.T) {
 				return newStore(t, db)
 			}))
 		}
-		storetest.Run(t, func(*testing.T) idempotency.Store { return store }, options...)
-		testmodel.Check(t, store)
+		// Unless the test is full, each dialect gets each check once: MySQL's second is under other settings.
+		if testenv.Full() || source.native || !source.IsPostgres() {
+			storetest.Run(t, func(*testing.T) idempotency.Store { return store }, options...)
+		}
+		if testenv.Full() || !source.native && !source.IsMySQL() {
+			testmodel.Check(t, store)
+		}
 	}
 	each(t, check)
-	t.Run("serializable", func(t *testing.T) { t.Parallel(); check(t, backend{Source: testdb.Postgres(t)}.Serializable()) })
+	if testenv.Full() {
+		t.Run("serializable", func(t *testing.T) { t.Parallel(); check(t, backend{Source: testdb.Postgres(t)}.Serializable()) })
+	}
 }
 
 func created(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }
@@ -180,7 +188,7 @@ func TestNewRefuses(t *testing.T) {
 	_, err := sqlstore.New(t.Context(), nil, sqlstore.Config{})
 	assert.ErrorContains(t, err, "nil")
 
-	source := testdb.Postgres(t)
+	source := testdb.PostgresSchema(t)
 	_, err = sqlstore.New(t.Context(), source.Open(t), sqlstore.Config{Isolation: sql.LevelLinearizable})
 	assert.ErrorContains(t, err, "Config.Isolation")
 

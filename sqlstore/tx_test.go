@@ -328,7 +328,7 @@ func TestUnrelatedKeysDoNotConflict(t *testing.T) {
 			}
 		}))
 		var wg sync.WaitGroup
-		for client := range 20 {
+		for client := range size(8, 20) {
 			wg.Go(func() {
 				for i := range size(3, 20) {
 					r := post(s.url, fmt.Sprint(t.Name(), client, "-", i))

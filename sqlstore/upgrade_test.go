@@ -105,7 +105,7 @@ func newStoreAsItIs(t *testing.T, db *database) anyStore {
 // On PostgreSQL, the second release kept the trace of a handler's own Commit beside its record.
 func TestOwnCommitUnderTheSecondReleaseNeverRunsAgain(t *testing.T) {
 	t.Parallel()
-	db := backend{Source: testdb.Postgres(t)}.Open(t)
+	db := backend{Source: testdb.PostgresSchema(t)}.Open(t)
 	execFiles(t, db, "testdata/v2/postgres.sql")
 	db.exec(t, `UPDATE idempotency_commits SET retain = NULL, response = NULL WHERE id = 'response aside'`)
 	entry, err := newStore(t, db).Inspect(t.Context(), "response aside")

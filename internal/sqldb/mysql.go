@@ -16,7 +16,6 @@ import (
 //     IGNORE, it counts the same under clientFoundRows, and hides no other fault.
 //   - A statement with NOWAIT finds or changes no row if it would have to wait.
 //   - A named lock in @idempotency_lock, which a user's transaction begins by setting, is released when that has ended.
-//   - A user's transaction has the savepoint idempotency_claimed, which follows its first script.
 //   - A script of one statement runs at the connection's level. It must lock only by a whole primary key, or it would lock gaps.
 //
 // An UPDATE counts only rows that it changes, so one that is a condition must always change something.

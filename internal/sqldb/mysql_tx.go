@@ -29,9 +29,15 @@ type mysqlTx struct {
 	began           time.Time // when the user's code could begin; zero if it never can
 	before          counters  // at that time
 
-	commitErr     atomic.Pointer[error] // set once our own COMMIT has returned
+	stage         atomic.Int32 // how far Commit has come
 	userCommitted atomic.Bool
 }
+
+const (
+	commitAsked int32 = iota + 1
+	commitSent
+	commitDone
+)
 
 func (d mysqlDriver) Begin(ctx context.Context, level sql.IsolationLevel, first Script) (_ Tx, result Result, err error) {
 	t := &mysqlTx{shortestTimeout: d.shortestTimeout}
@@ -65,11 +71,8 @@ func (t *mysqlTx) begin(ctx context.Context, level sql.IsolationLevel, first Scr
 	if result, err = t.sqlTx.Run(ctx, first); err != nil || first.HasFailed(result) {
 		return result, err
 	}
-	if t.before, err = readCounters(ctx, t.tx); err != nil {
-		return result, err
-	}
+	t.before, err = readCounters(ctx, t.tx)
 	t.began = time.Now()
-	_, err = t.tx.ExecContext(ctx, "SAVEPOINT idempotency_claimed")
 	return result, err
 }
 
@@ -77,11 +80,8 @@ func (t *mysqlTx) begin(ctx context.Context, level sql.IsolationLevel, first Scr
 func (t *mysqlTx) giveBack(ctx context.Context) {
 	defer t.cut()
 	var err error
-	switch commitErr := t.commitErr.Load(); {
-	case commitErr == nil && t.tx != nil:
+	if t.tx != nil && t.stage.Load() != commitDone {
 		err = t.rollBack(ctx)
-	case commitErr != nil:
-		err = *commitErr
 	}
 	if err == nil {
 		_, err = t.conn.ExecContext(ctx, "SET autocommit = 1, @idempotency_lock = IF(@idempotency_lock IS NULL, NULL, NULLIF(RELEASE_LOCK(@idempotency_lock), 1))")
@@ -93,19 +93,15 @@ func (t *mysqlTx) giveBack(ctx context.Context) {
 }
 
 func (t *mysqlTx) rollBack(ctx context.Context) (err error) {
-	endedEarly := false
-	if !t.began.IsZero() {
-		_, gone := t.tx.ExecContext(ctx, "RELEASE SAVEPOINT idempotency_claimed")
-		endedEarly = gone != nil
-	}
 	if t.tx.Rollback() != nil {
 		_, err = t.conn.ExecContext(ctx, "ROLLBACK") // turning autocommit on would commit what is still open
 	}
-	if err != nil || !endedEarly {
+	if err != nil || t.began.IsZero() || t.stage.Load() == commitSent {
 		return err
 	}
 	now, err := readCounters(ctx, t.conn)
-	t.userCommitted.Store(now.commits > t.before.commits)
+	// The tables may be temporary ones, which commit nothing. So they count only where a commit has been refused.
+	t.userCommitted.Store(now.commits > t.before.commits || now.tables > t.before.tables && t.stage.Load() == commitAsked)
 	return err
 }
 
@@ -126,6 +122,7 @@ func (t *mysqlTx) Run(ctx context.Context, script Script) (Result, error) {
 }
 
 func (t *mysqlTx) Commit(ctx context.Context, last Script) error {
+	t.stage.CompareAndSwap(0, commitAsked)
 	return t.end(ctx, func() error {
 		if err := t.checkLastStatement(ctx); err != nil {
 			return err
@@ -136,8 +133,11 @@ func (t *mysqlTx) Commit(ctx context.Context, last Script) error {
 		if err := t.runLast(ctx, last); err != nil {
 			return err
 		}
+		t.stage.Store(commitSent)
 		err := t.tx.Commit()
-		t.commitErr.Store(&err)
+		if err == nil {
+			t.stage.Store(commitDone)
+		}
 		return err
 	})
 }
@@ -181,6 +181,7 @@ func (t *mysqlTx) checkEarlierStatements(ctx context.Context) error {
 type counters struct {
 	failures int64         // of the session's statements
 	commits  int64         // the session's COMMITs, and its usual statements that imply one
+	tables   int64         // that the session has created or dropped
 	waited   time.Duration // by all sessions, for row locks
 }
 
@@ -195,6 +196,8 @@ func readCounters(ctx context.Context, q querier) (c counters, _ error) {
 			c.failures = value
 		case "Innodb_row_lock_time":
 			c.waited = time.Duration(value) * time.Millisecond
+		case "Com_create_table", "Com_drop_table":
+			c.tables += value
 		default:
 			c.commits += value
 		}

@@ -139,7 +139,7 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 			_ = tx.tx.Rollback(ctx)
 		}
 	}()
-	if result.Count == 0 || tx.watched && len(result.Rows) == 0 {
+	if result.Count == 0 || tx.trace == watched && len(result.Rows) == 0 {
 		return found, nil
 	}
 	if writable, _ := tx.scan(result); !writable {
@@ -154,6 +154,8 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 	return store.Record{State: store.StateAcquired}, nil
 }
 
+var atomicCommits = [...]string{tracedAtOnce: "commit_atomic", watched: "commit_atomic_watched", tracedLate: "trace_atomic"}
+
 // commitAtomic commits the response, with the user's writes or without them.
 func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response []byte) error {
 	s, p := tx.store, tx.params(c)
@@ -162,11 +164,7 @@ func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response
 	if c.Retain != store.RetainNothing {
 		kept = append(s.script("retain_atomic", p), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...)...)
 	}
-	name := "commit_atomic"
-	if tx.watched {
-		name = "trace_atomic"
-	}
-	last := append(s.variant(name, s.isSerializable() || kept != nil, p), kept...) // that twin also guards what follows it
+	last := append(s.variant(atomicCommits[tx.trace], s.isSerializable() || kept != nil, p), kept...) // that twin also guards what follows it
 	if !c.Tx.DiscardsWrites() {
 		return tx.commit(ctx, last, func() error {
 			_, err := s.db.Run(ctx, append(s.script("commit_atomic", p), kept...))

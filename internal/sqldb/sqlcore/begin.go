@@ -96,12 +96,12 @@ func (tx *transaction) begin(ctx context.Context) error {
 func (tx *transaction) open(ctx context.Context, p *params) (result sqldb.Result, err error) {
 	s, begin := tx.store, "begin_"+string(tx.kind)
 	watcher := s.db.Watcher()
-	if tx.watched = watcher != nil && s.db.Isolation() <= sql.LevelReadCommitted && s.db.Has(begin+"_watched"); tx.watched {
-		begin += "_watched"
+	if watcher != nil && s.db.Isolation() <= sql.LevelReadCommitted && s.db.Has(begin+"_watched") {
+		tx.trace, begin = watched, begin+"_watched"
 	}
-	if tx.tx, result, err = s.db.Begin(ctx, s.variant(begin, s.isSerializable(), p)); err == nil && tx.watched {
+	if tx.tx, result, err = s.db.Begin(ctx, s.variant(begin, s.isSerializable(), p)); err == nil && tx.trace == watched {
 		watcher.Watch(tx.tx, func() sqldb.Script {
-			p.txid = tx.txid
+			tx.trace, p.txid = tracedLate, tx.txid
 			return s.script("trace_"+string(tx.kind), p)
 		})
 	}

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { testenv.Main(m, nil) }
 
 func TestLargeTable(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, source testdb.Source) {
-		count, dialect, explain := 6000, sqldb.SQLite, "EXPLAIN QUERY PLAN "
+		count, dialect, explain := 3000, sqldb.SQLite, "EXPLAIN QUERY PLAN "
 		if testenv.Full() {
 			count = 1_000_000
 		}

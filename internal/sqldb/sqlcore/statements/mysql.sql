@@ -235,6 +235,7 @@ DELETE FROM idempotency_records WHERE id = :id;
 SET @idempotency_lock = IF(GET_LOCK(SHA2(CONCAT(DATABASE(), '.', HEX(:id)), 256), 0), SHA2(CONCAT(DATABASE(), '.', HEX(:id)), 256), NULL);
 INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at)
 SELECT :id, 'completed', :owner, :fingerprint, :response, 0, :now + :keep FROM DUAL WHERE @idempotency_lock IS NOT NULL;
+SAVEPOINT idempotency_claimed;
 
 -- name: discard_writes
 ROLLBACK TO idempotency_claimed;

@@ -365,8 +365,13 @@ SELECT 1 WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_reco
 SELECT current_setting('transaction_read_only') = 'off', txid_current() WHERE NOT EXISTS (SELECT FROM idempotency_records WHERE id = :id);
 SAVEPOINT idempotency_claimed;
 
+-- name: commit_atomic_watched
+INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner)
+SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint, NULL
+WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable();
+
 -- name: trace_atomic
--- With the response in place of a marker, it is also the commit.
+-- After a false alarm it is also the commit, with the response in place of the marker.
 INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner)
 SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint, NULL
 WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
