@@ -148,7 +148,7 @@ func (r *Run) finish(state machine.State, action machine.Action, response record
 		r.event.Outcome = LockLost
 	case err != nil:
 		r.event.Outcome = Unsaved
-		s.later(err)
+		new(s).later(err)
 		return false
 	}
 	if l.unlock(); late {

@@ -26,9 +26,9 @@ type save struct {
 	marker         bool
 }
 
-func (r *Run) newSave(action machine.Action, response record.Response) *save {
+func (r *Run) newSave(action machine.Action, response record.Response) save {
 	l := r.lock
-	s := &save{lock: l, claim: l.claim, action: action, run: r.steps.number()}
+	s := save{lock: l, claim: l.claim, action: action, run: r.steps.number()}
 	s.notes, s.claim.Retain = r.steps.report(action)
 	if action == machine.Sleep { // the time that it waits is no part of DoubtDuration
 		s.claim.Sleep = max(min(time.Until(r.steps.wakesAt()), time.Until(r.givesUpAt)), 0).Truncate(time.Millisecond)

@@ -74,10 +74,7 @@ type frameReader struct {
 
 // newFrameReader returns nil for a response that has no code in its body.
 func newFrameReader(header http.Header) *frameReader {
-	f := frameReader{bodyCoding: canonical(header.Get("Content-Encoding"))}
-	if f.bodyCoding == "identity" {
-		f.bodyCoding = ""
-	}
+	var f frameReader
 	switch mediaType := strings.ToLower(header.Get("Content-Type")); {
 	case strings.HasPrefix(mediaType, "application/grpc-web"):
 		f.endFlag, f.frameCoding = grpcWebEndFlag, header.Get("Grpc-Encoding")
@@ -86,6 +83,9 @@ func newFrameReader(header http.Header) *frameReader {
 		f.endFlag, f.frameCoding = connectEndFlag, header.Get("Connect-Content-Encoding")
 	default:
 		return nil
+	}
+	if f.bodyCoding = canonical(header.Get("Content-Encoding")); f.bodyCoding == "identity" {
+		f.bodyCoding = ""
 	}
 	return new(f)
 }

@@ -126,8 +126,8 @@ func (w *Writer) setStatus(status int) {
 		return
 	}
 	w.status, w.header = status, w.dst.Header().Clone()
-	if length := w.header.Get("Content-Length"); length != "" {
-		if n, err := strconv.ParseInt(length, 10, 64); err == nil && n >= 0 {
+	if length := w.header["Content-Length"]; len(length) > 0 {
+		if n, err := strconv.ParseInt(length[0], 10, 64); err == nil && n >= 0 {
 			w.declared = n
 		}
 	}
