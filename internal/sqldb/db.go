@@ -99,9 +99,9 @@ func (db *DB) tryIsolation(ctx context.Context) error {
 // Dialect says which database it is.
 func (db *DB) Dialect() Dialect { return db.dialect }
 
-// Watcher returns the driver if it is one, and otherwise nil.
-func (db *DB) Watcher() Watcher {
-	w, _ := db.driver.(Watcher)
+// Screener returns the driver if it is one, and otherwise nil.
+func (db *DB) Screener() Screener {
+	w, _ := db.driver.(Screener)
 	return w
 }
 

@@ -19,10 +19,10 @@ type Driver interface {
 	Place() txn.Place
 }
 
-// A Watcher is a Driver that sees what the user's code sends, so that a transaction needs a trace only if that code commits it.
-type Watcher interface {
-	// Watch has trace run in tx before each thing that the user's code does and that could be a commit.
-	Watch(tx Tx, trace func() Script)
+// A Screener is a Driver that sees what the user's code sends, so that a transaction needs a trace only if that code commits it.
+type Screener interface {
+	// Screen has trace run in tx before each thing that the user's code does and that could be a commit.
+	Screen(tx Tx, trace func() Script)
 }
 
 // A Runner is a [DB] or a [Tx].

@@ -65,7 +65,7 @@ type Slot struct {
 
 // NewSlot returns the Slot of a run. outer is the Slot in the caller's context, if any. Begin waits for at most wait.
 func NewSlot(outer *Slot, wait time.Duration, log *slog.Logger) *Slot {
-	return &Slot{outer: outer, wait: wait, log: log}
+	return &Slot{outer: outer, wait: wait, log: log, watcher: unwatched}
 }
 
 // Offer is called by an Acquire that gives the run its lock. s may be nil.
@@ -92,6 +92,8 @@ func (s *Slot) Database() Database {
 
 // A Watcher stands around each call to Begin. Package crashtest needs one to roll back what a killed run leaves open.
 type Watcher func(s *Slot, begin func() (Transaction, error)) (Transaction, error)
+
+func unwatched(_ *Slot, begin func() (Transaction, error)) (Transaction, error) { return begin() }
 
 // Watch is called from Acquire, and covers the run's steps too. s may be nil.
 func (s *Slot) Watch(w Watcher) {
@@ -132,10 +134,7 @@ func (s *Slot) StepHasOnlyWriter() bool {
 
 // Begin returns the transaction, and begins it on the first call. There must be a Database.
 func (s *Slot) Begin(ctx context.Context) (Transaction, error) {
-	if s.watcher != nil {
-		return s.watcher(s, func() (Transaction, error) { return s.begin(ctx) })
-	}
-	return s.begin(ctx)
+	return s.watcher(s, func() (Transaction, error) { return s.begin(ctx) })
 }
 
 func (s *Slot) begin(ctx context.Context) (Transaction, error) {
@@ -159,18 +158,13 @@ func (s *Slot) begin(ctx context.Context) (Transaction, error) {
 }
 
 // Keep gives the Slot of a run a transaction that Acquire has begun. After an error the caller rolls it back.
-func (s *Slot) Keep(tx Transaction) (err error) {
-	keep := func() (Transaction, error) {
+func (s *Slot) Keep(tx Transaction) error {
+	_, err := s.watcher(s, func() (Transaction, error) {
 		if !s.endBeginning(tx) {
 			return nil, ErrTooLate
 		}
 		return tx, nil
-	}
-	if s.watcher != nil {
-		_, err = s.watcher(s, keep)
-	} else {
-		_, err = keep()
-	}
+	})
 	return err
 }
 

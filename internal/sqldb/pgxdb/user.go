@@ -21,7 +21,7 @@ type userTx struct {
 	conn   *pgx.Conn
 	lender *pgxpool.Conn
 	ended  atomic.Bool
-	trace  func() sqldb.Script // from Watch, or nil
+	trace  func() sqldb.Script // from Screen, or nil
 
 	outer     *userTx // if it is nested
 	savepoint string

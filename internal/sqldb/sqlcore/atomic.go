@@ -15,15 +15,15 @@ import (
 // In the atomic mode, the claim is the first write of the user's own transaction: a record that is completed, with a marker.
 // The commit puts the response in its place. So a crash leaves nothing, and a Commit by the user's code never leads to a second run.
 // The unique index decides who is first, which makes it right at every isolation level.
-// A watched transaction has only a lock until then, and writes its record once.
+// A screened transaction has only a lock until then, and writes its record once.
 
 // gatePatience is how long a claim waits for a connection before it checks whether it needs one at all.
 const gatePatience = 50 * time.Millisecond
 
 // acquireAtomic reports StateAcquired only with the transaction open in the claim's Slot.
 func (s *Store) acquireAtomic(ctx context.Context, c store.Claim) (found store.Record, err error) {
-	// A replay must not wait for SQLite's writer, nor for a row on MySQL, and a serializable transaction must not read.
-	if _, taken := s.atomics.Load(c.ID); taken || s.db.Dialect() != sqldb.Postgres || s.isSerializable() {
+	// A replay must not wait for SQLite's writer, nor for a row on MySQL.
+	if _, taken := s.open.atomics.Load(c.ID); taken || s.db.Dialect() != sqldb.Postgres {
 		found, err = s.look(ctx, c)
 	}
 	for found.State == 0 && err == nil {
@@ -70,7 +70,7 @@ func (s *Store) lookEverywhere(ctx context.Context, c store.Claim) (store.Record
 
 // atomicRival reports an atomic run of this process, whose record nobody can see yet.
 func (s *Store) atomicRival(id string) store.Record {
-	if rival, ok := s.atomics.Load(id); ok {
+	if rival, ok := s.open.atomics.Load(id); ok {
 		return store.Record{State: store.StateLocked, Fingerprint: rival.(*transaction).claim.Fingerprint}
 	}
 	return store.Record{}
@@ -101,7 +101,7 @@ func (s *Store) tryAtomic(ctx context.Context, c store.Claim) (found store.Recor
 		}
 	}()
 	if s.hasOneWriter() { // SQLite has no lock for one key, so a duplicate would wait for the whole transaction
-		if _, taken := s.atomics.LoadOrStore(c.ID, tx); taken {
+		if _, taken := s.open.atomics.LoadOrStore(c.ID, tx); taken {
 			return s.atomicRival(c.ID), nil
 		}
 	}
@@ -139,13 +139,13 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 			_ = tx.tx.Rollback(ctx)
 		}
 	}()
-	if result.Count == 0 || tx.trace == watched && len(result.Rows) == 0 {
+	if result.Count == 0 || tx.trace == screened && len(result.Rows) == 0 {
 		return found, nil
 	}
 	if writable, _ := tx.scan(result); !writable {
 		return found, s.wrap(errors.New("the database is read-only"))
 	}
-	s.atomics.Store(c.ID, tx)
+	s.open.atomics.Store(c.ID, tx)
 	s.open.add(tx)
 	c.Tx.Offer(database{s, c})
 	if err = c.Tx.Keep(tx); err != nil {
@@ -154,7 +154,7 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 	return store.Record{State: store.StateAcquired}, nil
 }
 
-var atomicCommits = [...]string{tracedAtOnce: "commit_atomic", watched: "commit_atomic_watched", tracedLate: "trace_atomic"}
+var atomicCommits = [...]string{tracedAtOnce: "commit_atomic", screened: "commit_atomic_screened", tracedLate: "trace_atomic"}
 
 // commitAtomic commits the response, with the user's writes or without them.
 func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response []byte) error {

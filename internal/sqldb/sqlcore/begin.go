@@ -95,12 +95,12 @@ func (tx *transaction) begin(ctx context.Context) error {
 // open begins the transaction, and sees to its trace.
 func (tx *transaction) open(ctx context.Context, p *params) (result sqldb.Result, err error) {
 	s, begin := tx.store, "begin_"+string(tx.kind)
-	watcher := s.db.Watcher()
-	if watcher != nil && s.db.Isolation() <= sql.LevelReadCommitted && s.db.Has(begin+"_watched") {
-		tx.trace, begin = watched, begin+"_watched"
+	screener := s.db.Screener()
+	if screener != nil && s.db.Isolation() <= sql.LevelReadCommitted && s.db.Has(begin+"_screened") {
+		tx.trace, begin = screened, begin+"_screened"
 	}
-	if tx.tx, result, err = s.db.Begin(ctx, s.variant(begin, s.isSerializable(), p)); err == nil && tx.trace == watched {
-		watcher.Watch(tx.tx, func() sqldb.Script {
+	if tx.tx, result, err = s.db.Begin(ctx, s.variant(begin, s.isSerializable(), p)); err == nil && tx.trace == screened {
+		screener.Screen(tx.tx, func() sqldb.Script {
 			tx.trace, p.txid = tracedLate, tx.txid
 			return s.script("trace_"+string(tx.kind), p)
 		})

@@ -11,24 +11,22 @@ import (
 type openTransactions struct {
 	mu   sync.Mutex
 	byID map[string][]*transaction
+
+	atomics sync.Map // the *transaction of each atomic run, which on SQLite is here while it waits to begin
 }
 
 func (o *openTransactions) add(tx *transaction) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.byID == nil {
-		o.byID = map[string][]*transaction{}
-	}
 	o.byID[tx.claim.ID] = append(o.byID[tx.claim.ID], tx)
 }
 
 func (o *openTransactions) remove(tx *transaction) {
+	id := tx.claim.ID
+	o.atomics.CompareAndDelete(id, tx)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	id := tx.claim.ID
-	if rest := slices.DeleteFunc(o.byID[id], func(other *transaction) bool { return other == tx }); len(rest) > 0 {
-		o.byID[id] = rest
-	} else {
+	if o.byID[id] = slices.DeleteFunc(o.byID[id], func(other *transaction) bool { return other == tx }); len(o.byID[id]) == 0 {
 		delete(o.byID, id)
 	}
 }
@@ -45,15 +43,10 @@ func (o *openTransactions) isEmpty() bool {
 	return len(o.byID) == 0
 }
 
-func (o *openTransactions) of(c store.Claim) (own []*transaction) {
+func (o *openTransactions) of(c store.Claim) []*transaction {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, tx := range o.byID[c.ID] {
-		if tx.claim.Owner == c.Owner {
-			own = append(own, tx)
-		}
-	}
-	return own
+	return slices.DeleteFunc(slices.Clone(o.byID[c.ID]), func(tx *transaction) bool { return tx.claim.Owner != c.Owner })
 }
 
 // orphan tells the steps that are still at work that their run is giving up its lock. Above READ COMMITTED they could not see it.

@@ -1,6 +1,7 @@
 package sqlcore
 
 import (
+	"database/sql"
 	"math/rand/v2"
 
 	"github.com/idempotency/idempotency/internal/sqldb"
@@ -18,60 +19,34 @@ type params struct {
 	replaces             bool // the script has just deleted the record
 }
 
-func (p *params) value(name string) any {
-	switch name {
-	case "id":
-		return p.ID
-	case "owner":
-		return p.Owner[:]
-	case "fingerprint":
-		return p.Fingerprint[:]
-	case "lease":
-		return p.LockTTL.Milliseconds()
-	case "keep":
-		return p.CacheDuration.Milliseconds()
-	case "sleep":
-		return p.Sleep.Milliseconds()
-	case "label":
-		return orNull([]byte(p.Label))
-	case "resumable":
-		return p.Resumable
-	case "retains":
-		return p.Retain != store.RetainNothing
-	case "listed":
-		return p.Retain == store.RetainAndList
-	case "tags":
-		return packed(p.Tags)
-	case "started":
-		if p.Started.IsZero() {
-			return nil
-		}
-		return p.Started.UnixMicro()
-	case "state":
-		return string(p.state)
-	case "response":
-		return orNull(p.response)
-	case "name":
-		return p.note.Name
-	case "is_step":
-		return p.note.Step
-	case "value":
-		return orNull(p.note.Value)
-	case "notebook":
-		return p.notebook
-	case "step":
-		return p.step
-	case "txid":
-		return p.txid
-	case "unlisted":
-		return p.unlisted
-	case "replaces":
-		return p.replaces
-	}
-	panic("sqlcore: no script has the parameter " + name)
+var values = map[string]func(*params) any{
+	"id":          func(p *params) any { return p.ID },
+	"owner":       func(p *params) any { return p.Owner[:] },
+	"fingerprint": func(p *params) any { return p.Fingerprint[:] },
+	"lease":       func(p *params) any { return p.LockTTL.Milliseconds() },
+	"keep":        func(p *params) any { return p.CacheDuration.Milliseconds() },
+	"sleep":       func(p *params) any { return p.Sleep.Milliseconds() },
+	"label":       func(p *params) any { return orNull([]byte(p.Label)) },
+	"resumable":   func(p *params) any { return p.Resumable },
+	"retains":     func(p *params) any { return p.Retain != store.RetainNothing },
+	"listed":      func(p *params) any { return p.Retain == store.RetainAndList },
+	"tags":        func(p *params) any { return packed(p.Tags) },
+	"started":     func(p *params) any { return sql.NullInt64{Int64: p.Started.UnixMicro(), Valid: !p.Started.IsZero()} },
+	"state":       func(p *params) any { return string(p.state) },
+	"response":    func(p *params) any { return orNull(p.response) },
+	"name":        func(p *params) any { return p.note.Name },
+	"is_step":     func(p *params) any { return p.note.Step },
+	"value":       func(p *params) any { return orNull(p.note.Value) },
+	"notebook":    func(p *params) any { return p.notebook },
+	"step":        func(p *params) any { return p.step },
+	"txid":        func(p *params) any { return p.txid },
+	"unlisted":    func(p *params) any { return p.unlisted },
+	"replaces":    func(p *params) any { return p.replaces },
 }
 
-func (s *Store) script(name string, p *params) sqldb.Script { return s.db.ScriptFrom(name, p.value) }
+func (s *Store) script(name string, p *params) sqldb.Script {
+	return s.db.ScriptFrom(name, func(param string) any { return values[param](p) })
+}
 
 // about is for a script that names only the ID.
 func about(id string) *params { return &params{Claim: store.Claim{ID: id}} }

@@ -3,7 +3,7 @@
 // An operation is a row of idempotency_records, and its notes are rows of idempotency_notes. The holder of a lock changes
 // them with single scripts that check the owner. Anyone else locks the row, reads it and decides: see [Store.change].
 //
-// While a transaction from Tx is open, it keeps that row from being locked, and so stands in for the lease. It begins by leaving
+// While a transaction from Tx is open, it keeps that row from being locked, and so stands in for the lease. It leaves
 // a trace, in the record or in idempotency_commits, so that a Commit by the user's own code never leads to a second run.
 package sqlcore
 
@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 
 	"github.com/idempotency/idempotency/internal/sqldb"
 	"github.com/idempotency/idempotency/internal/txn"
@@ -35,13 +34,7 @@ type Store struct {
 	pkg    string // for messages
 	db     *sqldb.DB
 	logger *slog.Logger // nil is slog.Default
-	*activity
-}
-
-// activity is what a Store knows of the transactions in this process.
-type activity struct {
-	open    openTransactions
-	atomics sync.Map // the *transaction of each atomic run, by its ID
+	open   *openTransactions
 }
 
 type provision = txn.Provision
@@ -52,7 +45,7 @@ func New(ctx context.Context, pkg string, driver sqldb.Driver, options sqldb.Opt
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", pkg, err)
 	}
-	s := &Store{pkg: pkg, db: db, logger: logger, activity: new(activity)}
+	s := &Store{pkg: pkg, db: db, logger: logger, open: &openTransactions{byID: map[string][]*transaction{}}}
 	s.provision = txn.Provide(database{store: s}, s.within)
 	return s, nil
 }

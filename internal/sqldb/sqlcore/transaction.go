@@ -30,8 +30,8 @@ type trace uint8
 
 const (
 	tracedAtOnce trace = iota
-	watched            // it has no trace, since that code has done nothing that could be a commit
-	tracedLate         // it was watched, and that code has; a return to a savepoint may have undone the trace
+	screened           // it has no trace, since that code has done nothing that could be a commit
+	tracedLate         // it was screened, and that code has; a return to a savepoint may have undone the trace
 )
 
 // A transaction is one that the user's code writes in. It implements [txn.Transaction].
@@ -84,7 +84,6 @@ func (tx *transaction) takeNotes() []store.Note {
 }
 
 func (tx *transaction) close() {
-	tx.store.atomics.CompareAndDelete(tx.claim.ID, tx)
 	tx.store.open.remove(tx)
 	tx.leaveGate()
 }
