@@ -65,13 +65,13 @@ func race(crowds [2]crowd, replay bool) (first, second float64) {
 	return quantile(times[0], 0.5), quantile(times[1], 0.5)
 }
 
-// scriptTime is the mean time that a server has spent in a script, in nanoseconds.
-func scriptTime(b *testing.B, addr string) float64 {
-	var calls, micros float64
-	stats := testredis.Client(b, addr).InfoMap(b.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha")
-	_, err := fmt.Sscanf(stats, "calls=%f,usec=%f", &calls, &micros)
-	must(b, err)
-	return 1000 * micros / calls
+// serverTime is the CPU time that a server has used.
+func serverTime(b *testing.B, rdb *redis.Client) (seconds float64) {
+	info := rdb.InfoMap(b.Context(), "cpu")
+	for _, name := range []string{"used_cpu_sys", "used_cpu_user"} {
+		seconds += orPanic(strconv.ParseFloat(info.Item("CPU", name), 64))
+	}
+	return seconds
 }
 
 // BenchmarkRedis uses go-redis's default options. Fiber has a plain client in each row.
@@ -90,7 +90,6 @@ func BenchmarkRedis(b *testing.B) {
 				addr := testredis.Start(b).Addr()
 				our, their := race([2]crowd{ourCrowd(b, row.n, row.store(tracedRedis(b, addr))), theirCrowd(b, row.n, addr)}, kind == "replay")
 				compare(b, our, their, "ns")
-				report(b, scriptTime(b, addr), "ns/script")
 			})
 		}
 	}
@@ -128,22 +127,13 @@ func BenchmarkUnfinished(b *testing.B) {
 		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: rdb.Options().Addr}}}}, nil
 	}})
 	defer asCluster.Close()
-	serverTime := func() (seconds float64) {
-		info := rdb.InfoMap(ctx, "cpu")
-		for _, name := range []string{"used_cpu_sys", "used_cpu_user"} {
-			used, err := strconv.ParseFloat(info.Item("CPU", name), 64)
-			must(b, err)
-			seconds += used
-		}
-		return seconds
-	}
 	for _, c := range []struct {
 		name      string
 		store     *idempotency.RedisStore
 		resumable bool
 	}{{"Run", single, true}, {"Run on a Cluster", idempotency.NewRedisStore(asCluster), true}, {"admin", single, false}} {
 		b.Run(c.name, func(b *testing.B) {
-			found, before, start := map[string]bool{}, serverTime(), time.Now()
+			found, before, start := map[string]bool{}, serverTime(b, rdb), time.Now()
 			for e, err := range c.store.Unfinished(ctx, c.resumable) {
 				must(b, err)
 				found[e.ID] = true
@@ -152,7 +142,7 @@ func BenchmarkUnfinished(b *testing.B) {
 				b.Fatalf("found %d", len(found))
 			}
 			report(b, time.Since(start).Seconds()*1000, "ms")
-			report(b, (serverTime()-before)*1000, "redis-cpu-ms")
+			report(b, (serverTime(b, rdb)-before)*1000, "redis-cpu-ms")
 		})
 	}
 }
