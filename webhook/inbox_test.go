@@ -56,6 +56,11 @@ func (g gate) work(ctx context.Context, tx *sql.Tx, ev webhook.Event) error {
 
 // awaitWaiter returns once a delivery to a is held up by another server's transaction.
 func (a *app) awaitWaiter(src testdb.Source) {
+	// Without a busy timeout, SQLite's waiter has a connection only for a moment. So each that it gives back is counted.
+	if !src.IsPostgres() && !src.IsMySQL() {
+		a.db.SetMaxIdleConns(0)
+	}
+	closed := a.db.Stats().MaxIdleClosed
 	until(a.t, func() bool {
 		if src.IsPostgres() {
 			return a.count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'") > 0
@@ -63,7 +68,7 @@ func (a *app) awaitWaiter(src testdb.Source) {
 		if src.IsMySQL() {
 			return a.count("information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT 1 FROM processed%'") > 0
 		}
-		return a.db.Stats().InUse > 0
+		return a.db.Stats().InUse > 0 || a.db.Stats().MaxIdleClosed > closed
 	})
 }
 
