@@ -127,7 +127,12 @@ func TestRedisCluster(t *testing.T) {
 	cluster := testredis.StartCluster(t)
 	rdb := cluster.Client(t)
 	t.Run("Contract", func(t *testing.T) {
-		redisContract(t, rdb)
+		if testenv.Full() {
+			redisContract(t, rdb)
+		} else { // the subtests below have what a Cluster changes for a Notebook: its keys, its index and its lists
+			s := redisPlain(idempotency.NewRedisStore(rdb, idempotency.WithPrefix(redisOwnPrefix(t))))
+			storetest.Run(t, func(*testing.T) idempotency.Store { return s })
+		}
 		for _, node := range cluster.Nodes {
 			assert.Positive(t, node.DBSize(t.Context()).Val(), "the keys are spread over the masters")
 		}
