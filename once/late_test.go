@@ -2,6 +2,8 @@ package once_test
 
 import (
 	"context"
+	"log/slog"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -95,5 +97,41 @@ func TestFailThatCameTooEarlyStillKeepsARepeatableFunctionFromRunning(t *testing
 		p.ran(t, 0, 0)
 		operator.clears("")
 		p.mustPay(t, "k")
+	})
+}
+
+// A fickleStore has the notes change during the first takeover, and then fails the first release.
+type fickleStore struct {
+	*idempotency.MemoryStore
+	takeovers, releases atomic.Int32
+}
+
+func (s *fickleStore) Acquire(ctx context.Context, c store.Claim) (store.Record, error) {
+	if c.TakeOver && s.takeovers.Add(1) == 1 {
+		operator, _ := admin.New(admin.Config{Store: s.MemoryStore, Logger: slog.New(slog.DiscardHandler)})
+		if err := operator.Clear(ctx, c.ID, admin.Verdict{By: "ann", Reason: "go on"}); err != nil {
+			return store.Record{}, err
+		}
+	}
+	return s.MemoryStore.Acquire(ctx, c)
+}
+
+func (s *fickleStore) Release(ctx context.Context, c store.Claim) error {
+	if s.releases.Add(1) == 1 {
+		return errTimeout
+	}
+	if s.releases.Load() == 2 {
+		time.Sleep(time.Second)
+	}
+	return s.MemoryStore.Release(ctx, c)
+}
+
+func TestWaiterDoesNotRunUnderALockThatItHasGivenBack(t *testing.T) {
+	inMemory(t, "with a finished step", func(t *testing.T, s *shop) {
+		s.function(inOrder(s.step("charge"), timesOut)).isNoAnswer(t)
+		fickle := &fickleStore{MemoryStore: s.store.(*idempotency.MemoryStore)}
+		p := newPayer(t, once.Config{Store: fickle, OnInFlight: idempotency.InFlightWait}, inOrder(s.step("charge"), takes(time.Minute), s.step("ship")))
+		p.mustPay(t, "k")
+		s.did("charge ship")
 	})
 }

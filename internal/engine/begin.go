@@ -201,6 +201,7 @@ func (b *bid) wait(original store.Record) (store.Record, error) {
 	defer cancel()
 	defer context.AfterFunc(b.caller, cancel)()
 	p, ok := b.e.waiters.wait(ctx, awaited{b.req.ID, b.req.Fingerprint}, func() (polled, news) {
+		b.startAfresh()
 		switch found, err := b.acquire(ctx); {
 		case b.inFlight(found), err != nil && (ctx.Err() != nil || time.Since(start) >= b.e.cfg.WaitTimeout):
 			return polled{}, noNews // a poll that this waiter's time cut short is no news for the others
@@ -214,6 +215,16 @@ func (b *bid) wait(original store.Record) (store.Record, error) {
 		return original, nil
 	}
 	return p.Record, p.err
+}
+
+// startAfresh gives the next try a claim and a transaction of its own. The last may have been given back, and its release be on its way.
+func (b *bid) startAfresh() {
+	b.takeBackCopy()
+	last := b.lock
+	b.lock = b.e.newLock(b.caller)
+	b.claim = last.claim
+	b.claim.Owner = newOwner()
+	b.spent.Store(last.spent.Load())
 }
 
 // refusal is for a bid that ended in an error.

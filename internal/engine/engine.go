@@ -79,9 +79,12 @@ func (e *Engine) CheckAtomic() error {
 
 // newClaim returns a claim with an owner of its own.
 func (e *Engine) newClaim(id string, fingerprint store.Fingerprint, keep time.Duration) store.Claim {
-	claim := store.Claim{ID: id, Fingerprint: fingerprint, LockTTL: e.cfg.LockTTL, CacheDuration: keep}
-	_, _ = rand.Read(claim.Owner[:]) // it never fails
-	return claim
+	return store.Claim{ID: id, Owner: newOwner(), Fingerprint: fingerprint, LockTTL: e.cfg.LockTTL, CacheDuration: keep}
+}
+
+func newOwner() (owner [16]byte) {
+	_, _ = rand.Read(owner[:]) // it never fails
+	return owner
 }
 
 // attach completes a label, and has the claim carry it.

@@ -152,7 +152,7 @@ func story(events []*event, history []event, until time.Duration) string {
 	events = slices.DeleteFunc(slices.Clone(events), func(e *event) bool { return e.at > until || e.kind == locked || e.kind == asked })
 	for i := range history {
 		if fault := &history[i]; fault.kind == struck && fault.at <= until &&
-			slices.ContainsFunc(events, func(e *event) bool { return e.kind == started && e.actor == fault.actor && e.at <= fault.at }) {
+			slices.ContainsFunc(events, func(e *event) bool { return e.actor == fault.actor && e.at <= fault.at }) {
 			events = append(events, fault)
 		}
 	}
@@ -160,7 +160,7 @@ func story(events []*event, history []event, until time.Duration) string {
 	var lines []string
 	for i, e := range events {
 		isRead := e.kind == calledFor && strings.HasPrefix(e.what, "Inspect")
-		if !isRead || i > len(events)-8 {
+		if !isRead || i > len(events)-8 || *wholeStory {
 			lines = append(lines, e.String())
 		}
 	}

@@ -68,9 +68,17 @@ func (y *tally) breaking(promise string) bool {
 func (y *tally) add(t *testing.T, w *world) (operations int) {
 	w.mu.Lock() // on a real store, a dead process may still get a reply
 	defer w.mu.Unlock()
-	for i, events := range byWork(w.works, w.history) {
-		if b := w.check(events); b != nil && y.breaking(b.promise) {
-			t.Errorf("seed %d breaks the promise that %s\n%v\n%s", w.seed, b.promise, w.works[i], story(events, w.history, b.event.at))
+	events := byWork(w.works, w.history)
+	for i, k := range w.works {
+		b := w.check(events[i])
+		if b == nil || !y.breaking(b.promise) {
+			continue
+		}
+		t.Errorf("seed %d breaks the promise that %s\n%v\n%s", w.seed, b.promise, k, story(events[i], w.history, b.event.at))
+		for _, s := range k.steps {
+			if s.calls != nil {
+				t.Logf("%v\n%s", s.calls, story(events[s.calls.number], w.history, b.event.at))
+			}
 		}
 	}
 	met := map[sort]int{}
