@@ -203,7 +203,7 @@ func (a *Admin) followCall(ctx context.Context, r *reading, i int) error {
 	step := &r.Steps[i]
 	called, err := a.readEntry(ctx, step.Operation)
 	switch {
-	case errors.Is(err, ErrNotFound):
+	case errors.Is(err, ErrNotFound), err == nil && notes.IsMoved(called.entry):
 		step.Repeatable = false // nothing is left to keep the function from running again
 		return nil
 	case err != nil:

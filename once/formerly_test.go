@@ -112,6 +112,21 @@ func TestCallerFindsItsCallToARenamedFunction(t *testing.T) {
 	})
 }
 
+func TestRecordUnderAFormerNameIsNotTakenForTheResultOfACall(t *testing.T) {
+	inMemory(t, "a handler", func(t *testing.T, s *shop) {
+		down := &overtakenStore{MemoryStore: s.store.(*idempotency.MemoryStore), before: func() { panic("killed") }}
+		survive(func() { s.site(calls(newPayer(t, once.Config{Store: down}, nil), 100)).post("k", "") })
+		renamed := s.renamed(s.step("charge", once.KeyLifetime(day)))
+		s.will("charge", timesOut)
+		renamed.isNoAnswer(t)
+
+		s.site(timesOut).post("k", "") // it does not come to the call
+		assert.Len(t, s.onCall().doubts(), 2, "the request and the function")
+		assert.Equal(t, http.StatusOK, s.site(calls(renamed, 100)).post("k", "").status)
+		assert.Empty(t, s.onCall().doubts())
+	})
+}
+
 func TestFormerNameIsTaken(t *testing.T) {
 	guard, fn := newPayer(t, once.Config{}, nil).guard, func(context.Context, int) (string, error) { return "", nil }
 	assert.Panics(t, func() { once.Define(guard, "order", fn, once.Formerly("pay")) })

@@ -234,7 +234,7 @@ func (s *Steps) followCalls() {
 		if st == nil {
 			continue
 		}
-		if p, err := l.e.inspectEntry(l.ctx, st.before.Function); err == nil && p.entry.State == store.StateCompleted {
+		if p, err := l.e.inspectEntry(l.ctx, st.before.Function); err == nil && p.entry.State == store.StateCompleted && !notes.IsMoved(p.entry) {
 			done := notes.Result{Kind: notes.Lost, Input: p.entry.Fingerprint[:]} // the result stays in the function's record
 			s.postpone(done.Draft(st.id))
 			s.update(func() { st.before.Result, st.state = done, machine.Done })

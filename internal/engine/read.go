@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"context"
 	"errors"
 
@@ -55,7 +54,7 @@ func (e *Engine) Locate(ctx context.Context, id string, former []string) (string
 		case errors.Is(err, store.ErrNotFound):
 		case err != nil:
 			return "", readFailed(err)
-		case !bytes.Equal(p.entry.Response, notes.Moved(old, p.entry.Fingerprint)):
+		case !notes.IsMoved(p.entry):
 			return old, nil
 		}
 	}

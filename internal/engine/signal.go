@@ -78,7 +78,7 @@ func (e *Engine) lacking(ctx context.Context, id string, signal notes.Signal) (*
 	switch known, ok := op.Signals[signal.ID()]; {
 	case err != nil:
 		return nil, readFailed(err)
-	case bytes.Equal(op.entry.Response, notes.Moved(id, op.entry.Fingerprint)):
+	case notes.IsMoved(op.entry):
 		return nil, errMoved
 	case ok:
 		return nil, compareSignals(known.Result.Input, signal)

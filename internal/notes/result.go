@@ -1,6 +1,11 @@
 package notes
 
-import "github.com/idempotency/idempotency/internal/record"
+import (
+	"bytes"
+
+	"github.com/idempotency/idempotency/internal/record"
+	"github.com/idempotency/idempotency/store"
+)
 
 // A Result ends a step or a function for good.
 type Result struct {
@@ -46,6 +51,9 @@ const (
 func Moved(id string, fingerprint [32]byte) []byte {
 	return record.Encode(id, fingerprint, record.Response{Status: MovedStatus})
 }
+
+// IsMoved reports whether an entry has the record from Moved, and so says nothing of how far its operation has come.
+func IsMoved(e store.Entry) bool { return bytes.Equal(e.Response, Moved(e.ID, e.Fingerprint)) }
 
 const extraField = "Extra"
 
