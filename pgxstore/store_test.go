@@ -128,7 +128,12 @@ func TestNoWayToCommitLeadsToASecondRun(t *testing.T) {
 	ways := map[string]func(pgx.Tx) error{
 		"method":     func(tx pgx.Tx) error { return tx.Commit(ctx) },
 		"connection": func(tx pgx.Tx) error { return errOf(tx.Conn().Exec(ctx, "commit")) },
-		"query":      func(tx pgx.Tx) error { return tx.QueryRow(ctx, "commit").Scan() },
+		"connection of rows": func(tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, "SELECT 1")
+			rows.Close()
+			return errOf(rows.Conn().Exec(ctx, "commit"))
+		},
+		"query": func(tx pgx.Tx) error { return tx.QueryRow(ctx, "commit").Scan() },
 		"batch": func(tx pgx.Tx) error {
 			return tx.SendBatch(ctx, &pgx.Batch{QueuedQueries: []*pgx.QueuedQuery{{SQL: "SELECT 1"}, {SQL: "commit"}}}).Close()
 		},
@@ -142,9 +147,6 @@ func TestNoWayToCommitLeadsToASecondRun(t *testing.T) {
 			_ = pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error { nested.Conn(); return io.EOF })
 			return tx.Commit(ctx)
 		},
-	}
-	for _, sql := range []string{"COMMIT", "\t End", "SELECT 1;commit and chain", "/* a */COMMIT", "-- a\rCOMMIT", "-- a\nEND WORK"} {
-		ways[sql] = func(tx pgx.Tx) error { return errOf(tx.Exec(ctx, sql)) }
 	}
 	work := func(ctx context.Context, way string) (bool, error) {
 		require.NoError(t, addItem(ctx))
@@ -166,29 +168,6 @@ func TestNoWayToCommitLeadsToASecondRun(t *testing.T) {
 			require.Len(t, items(t, pool), done, way)
 		}
 	}
-}
-
-func TestFalseAlarmOfACommitChangesNothing(t *testing.T) {
-	t.Parallel()
-	pool := testdb.PostgresSchema(t).Pool(t, 2)
-	guard, err := once.New(once.Config{Store: newStore(t, pool), StoreTimeout: 30 * time.Second})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = guard.Shutdown(context.Background()) })
-	var failure error
-	work := func(ctx context.Context, _ string) (n int, err error) {
-		tx, err := pgxstore.Tx(ctx)
-		require.NoError(t, err)
-		err = tx.QueryRow(ctx, "INSERT INTO items VALUES (CASE WHEN true THEN 7\nEND) RETURNING n").Scan(&n)
-		return n, errors.Join(err, failure)
-	}
-	stepped := func(ctx context.Context, _ string) (int, error) { return once.Step(ctx, "step", work, once.Atomic()) }
-	for _, f := range []*once.Func[string, int]{once.Define(guard, "function", work, once.Atomic()), once.Define(guard, "stepped", stepped)} {
-		for _, failure = range []error{io.EOF, nil, nil} {
-			_, err := f.Do(t.Context(), "", "k", "")
-			require.ErrorIs(t, err, failure)
-		}
-	}
-	assert.Equal(t, []int{7, 7}, items(t, pool))
 }
 
 func TestRowsLeftOpenAreNoSuccess(t *testing.T) {

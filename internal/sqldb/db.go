@@ -99,12 +99,6 @@ func (db *DB) tryIsolation(ctx context.Context) error {
 // Dialect says which database it is.
 func (db *DB) Dialect() Dialect { return db.dialect }
 
-// Screener returns the driver if it is one, and otherwise nil.
-func (db *DB) Screener() Screener {
-	w, _ := db.driver.(Screener)
-	return w
-}
-
 // MaxValue is the most bytes that one statement can carry.
 func (db *DB) MaxValue() int { return db.maxValue }
 

@@ -19,12 +19,6 @@ type Driver interface {
 	Place() txn.Place
 }
 
-// A Screener is a Driver that sees what the user's code sends, so that a transaction needs a trace only if that code commits it.
-type Screener interface {
-	// Screen has trace run in tx before each thing that the user's code does and that could be a commit.
-	Screen(tx Tx, trace func() Script)
-}
-
 // A Runner is a [DB] or a [Tx].
 type Runner interface {
 	Run(context.Context, Script) (Result, error)

@@ -41,8 +41,6 @@ func New(ctx context.Context, p *pgxpool.Pool) (sqldb.Driver, error) {
 
 func (p *pool) Place() txn.Place { return p.place }
 
-func (*pool) Screen(tx sqldb.Tx, trace func() sqldb.Script) { tx.(ownTx).user.trace = trace }
-
 func (p *pool) Run(ctx context.Context, statement sqldb.Statement) (sqldb.Result, error) {
 	conn, err := p.pool.Acquire(ctx)
 	if err != nil {

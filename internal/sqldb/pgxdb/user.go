@@ -2,17 +2,12 @@ package pgxdb
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/idempotency/idempotency/internal/sqldb"
 )
 
 // A userTx is the pgx.Tx that the user's code is given, or a transaction nested in that. pgx's own cannot begin or commit within a batch.
@@ -21,7 +16,6 @@ type userTx struct {
 	conn   *pgx.Conn
 	lender *pgxpool.Conn
 	ended  atomic.Bool
-	trace  func() sqldb.Script // from Screen, or nil
 
 	outer     *userTx // if it is nested
 	savepoint string
@@ -42,65 +36,38 @@ func (t *userTx) isOpen() bool { return !t.ended.Load() && (t.outer == nil || t.
 
 // runner keeps a transaction that has ended away from the connection, which someone else may have by now.
 // After a ROLLBACK in the user's own SQL, each statement there would commit by itself.
-func (t *userTx) runner(ctx context.Context, mayCommit bool) runner {
-	if !t.isOpen() || t.conn.PgConn().TxStatus() == 'I' || mayCommit && t.leaveTrace(ctx) != nil {
-		return t.Tx
+func (t *userTx) runner() runner {
+	if t.isOpen() && t.conn.PgConn().TxStatus() != 'I' {
+		return t.conn
 	}
-	return t.conn
-}
-
-// leaveTrace runs each time, since a return to a savepoint may have undone the last.
-func (t *userTx) leaveTrace(ctx context.Context) (err error) {
-	if t.trace != nil && t.isOpen() && t.conn.PgConn().TxStatus() != 'I' {
-		_, err = send(ctx, t.conn, "", t.trace(), "")
-	}
-	return err
-}
-
-// mayCommit looks wherever a statement can begin: at the start, and after a semicolon or a comment. A false alarm costs a round trip.
-func mayCommit(sql string) bool {
-	for part := range strings.FieldsFuncSeq(sql, func(r rune) bool { return r == ';' || r == '/' || r == '\n' || r == '\r' }) {
-		part = strings.TrimSpace(part)
-		for _, word := range []string{"commit", "end", "prepare"} {
-			if strings.EqualFold(part[:min(len(part), len(word))], word) {
-				return true
-			}
-		}
-	}
-	return false
+	return t.Tx
 }
 
 func (t *userTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	return t.runner(ctx, mayCommit(sql)).Exec(ctx, sql, args...)
+	return t.runner().Exec(ctx, sql, args...)
 }
 
 func (t *userTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return t.runner(ctx, mayCommit(sql)).Query(ctx, sql, args...)
+	return t.runner().Query(ctx, sql, args...)
 }
 
 func (t *userTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return t.runner(ctx, mayCommit(sql)).QueryRow(ctx, sql, args...)
+	return t.runner().QueryRow(ctx, sql, args...)
 }
 
 func (t *userTx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
-	return t.runner(ctx, slices.ContainsFunc(batch.QueuedQueries, func(q *pgx.QueuedQuery) bool { return mayCommit(q.SQL) })).SendBatch(ctx, batch)
+	return t.runner().SendBatch(ctx, batch)
 }
 
 func (t *userTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
-	return t.runner(ctx, false).CopyFrom(ctx, table, columns, rows)
+	return t.runner().CopyFrom(ctx, table, columns, rows)
 }
 
 func (t *userTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
-	return t.runner(ctx, mayCommit(sql)).Prepare(ctx, name, sql)
+	return t.runner().Prepare(ctx, name, sql)
 }
 
-// Conn counts as a commit, since what is sent on the connection cannot be seen.
-func (t *userTx) Conn() *pgx.Conn {
-	if t.isOpen() && !t.conn.PgConn().IsBusy() {
-		_ = t.leaveTrace(context.Background()) // after a failure, the transaction cannot commit
-	}
-	return t.conn
-}
+func (t *userTx) Conn() *pgx.Conn { return t.conn }
 
 // LargeObjects can only be had from a transaction of pgx's own, so it makes one that begins with an empty statement.
 func (t *userTx) LargeObjects() pgx.LargeObjects {
@@ -118,7 +85,7 @@ func (t *userTx) Begin(ctx context.Context) (pgx.Tx, error) {
 		root = root.outer
 	}
 	root.nested++
-	nested := &userTx{Tx: t.Tx, conn: t.conn, trace: t.trace, outer: root, savepoint: "nested_" + strconv.Itoa(root.nested)}
+	nested := &userTx{Tx: t.Tx, conn: t.conn, outer: root, savepoint: "nested_" + strconv.Itoa(root.nested)}
 	if _, err := t.Exec(ctx, "savepoint "+nested.savepoint); err != nil {
 		return nil, err
 	}
@@ -126,11 +93,6 @@ func (t *userTx) Begin(ctx context.Context) (pgx.Tx, error) {
 }
 
 func (t *userTx) Commit(ctx context.Context) error {
-	if t.outer == nil {
-		if err := t.leaveTrace(ctx); err != nil {
-			return errors.Join(pgx.ErrTxCommitRollback, err, t.Rollback(ctx))
-		}
-	}
 	tag, err := t.end(ctx, "commit", "release savepoint ")
 	if err == nil && tag.String() == "ROLLBACK" {
 		return pgx.ErrTxCommitRollback

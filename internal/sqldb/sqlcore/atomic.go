@@ -15,7 +15,6 @@ import (
 // In the atomic mode, the claim is the first write of the user's own transaction: a record that is completed, with a marker.
 // The commit puts the response in its place. So a crash leaves nothing, and a Commit by the user's code never leads to a second run.
 // The unique index decides who is first, which makes it right at every isolation level.
-// A screened transaction has only a lock until then, and writes its record once.
 
 // gatePatience is how long a claim waits for a connection before it checks whether it needs one at all.
 const gatePatience = 50 * time.Millisecond
@@ -121,9 +120,10 @@ func (s *Store) tryAtomic(ctx context.Context, c store.Claim) (found store.Recor
 
 func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err error) {
 	s, c := tx.store, tx.claim
+	script := s.script("begin_atomic", &params{Claim: c, response: record.Encode(c.ID, c.Fingerprint, record.Response{})})
 	var result sqldb.Result
 	err = sqldb.Retry(ctx, func() (err error) {
-		result, err = tx.open(ctx, &params{Claim: c, response: record.Encode(c.ID, c.Fingerprint, record.Response{})})
+		tx.tx, result, err = s.db.Begin(ctx, script)
 		return err
 	})
 	if sqldb.State(err) == sqldb.ReadOnly { // it can still replay
@@ -134,27 +134,17 @@ func (tx *transaction) beginAtomic(ctx context.Context) (found store.Record, err
 	if err != nil {
 		return found, s.wrap(fmt.Errorf("cannot begin the transaction: %w", err))
 	}
-	defer func() {
-		if found.State == 0 {
-			_ = tx.tx.Rollback(ctx)
+	if result.Count > 0 {
+		s.open.atomics.Store(c.ID, tx)
+		s.open.add(tx)
+		c.Tx.Offer(database{s, c})
+		if err = c.Tx.Keep(tx); err == nil {
+			return store.Record{State: store.StateAcquired}, nil
 		}
-	}()
-	if result.Count == 0 || tx.trace == screened && len(result.Rows) == 0 {
-		return found, nil
 	}
-	if writable, _ := tx.scan(result); !writable {
-		return found, s.wrap(errors.New("the database is read-only"))
-	}
-	s.open.atomics.Store(c.ID, tx)
-	s.open.add(tx)
-	c.Tx.Offer(database{s, c})
-	if err = c.Tx.Keep(tx); err != nil {
-		return found, err
-	}
-	return store.Record{State: store.StateAcquired}, nil
+	_ = tx.tx.Rollback(ctx)
+	return found, err
 }
-
-var atomicCommits = [...]string{tracedAtOnce: "commit_atomic", screened: "commit_atomic_screened", tracedLate: "trace_atomic"}
 
 // commitAtomic commits the response, with the user's writes or without them.
 func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response []byte) error {
@@ -164,7 +154,7 @@ func (tx *transaction) commitAtomic(ctx context.Context, c store.Claim, response
 	if c.Retain != store.RetainNothing {
 		kept = append(s.script("retain_atomic", p), s.putNotes(c.ID, tx.notebook, tx.takeNotes()...)...)
 	}
-	last := append(s.variant(atomicCommits[tx.trace], s.isSerializable() || kept != nil, p), kept...) // that twin also guards what follows it
+	last := append(s.variant("commit_atomic", s.isSerializable() || kept != nil, p), kept...) // that twin also guards what follows it
 	if !c.Tx.DiscardsWrites() {
 		return tx.commit(ctx, last, func() error {
 			_, err := s.db.Run(ctx, append(s.script("commit_atomic", p), kept...))

@@ -80,32 +80,17 @@ func (tx *transaction) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	result, err := tx.open(ctx, tx.params(tx.claim))
+	own, result, err := tx.store.db.Begin(ctx, tx.store.variant("begin_"+string(tx.kind), tx.store.isSerializable(), tx.params(tx.claim)))
 	if err != nil {
 		return err
 	}
 	hasLock, err := tx.scan(result)
 	if err != nil || !hasLock {
-		_ = tx.tx.Rollback(ctx)
+		_ = own.Rollback(ctx)
 		return cmp.Or(err, store.ErrLockLost)
 	}
+	tx.tx = own
 	return nil
-}
-
-// open begins the transaction, and sees to its trace.
-func (tx *transaction) open(ctx context.Context, p *params) (result sqldb.Result, err error) {
-	s, begin := tx.store, "begin_"+string(tx.kind)
-	screener := s.db.Screener()
-	if screener != nil && s.db.Isolation() <= sql.LevelReadCommitted && s.db.Has(begin+"_screened") {
-		tx.trace, begin = screened, begin+"_screened"
-	}
-	if tx.tx, result, err = s.db.Begin(ctx, s.variant(begin, s.isSerializable(), p)); err == nil && tx.trace == screened {
-		screener.Screen(tx.tx, func() sqldb.Script {
-			tx.trace, p.txid = tracedLate, tx.txid
-			return s.script("trace_"+string(tx.kind), p)
-		})
-	}
-	return result, err
 }
 
 // checkLease is for a transaction that cannot check the lock itself. Nobody can take that over for half a lease.

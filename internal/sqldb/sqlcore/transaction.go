@@ -25,15 +25,6 @@ const (
 	alone     kind = "alone"  // nothing: the run has no record
 )
 
-// A trace says how a transaction shows afterwards that the user's code has committed it.
-type trace uint8
-
-const (
-	tracedAtOnce trace = iota
-	screened           // it has no trace, since that code has done nothing that could be a commit
-	tracedLate         // it was screened, and that code has; a return to a savepoint may have undone the trace
-)
-
 // A transaction is one that the user's code writes in. It implements [txn.Transaction].
 type transaction struct {
 	// These are set when it begins.
@@ -48,7 +39,6 @@ type transaction struct {
 	firstStep          bool  // the record does not say yet that it has steps
 
 	orphaned atomic.Bool // its run has given up the lock
-	trace    trace
 
 	mu    sync.Mutex
 	notes []store.Note // to be written with the record

@@ -256,7 +256,6 @@ SELECT id, state, unsettled FROM gone;
 --
 -- begin_* returns whether the claim holds its lock, the transaction's ID, the record's notebook and revision, and whether mark_steps is due.
 --   It leaves a trace, by which *_committed can tell afterwards that the user's code has called Commit.
--- On pgx, at READ COMMITTED, begin_*_screened leaves no trace, and trace_* comes only before what could be the user's own commit.
 -- commit_* divides by zero unless it is still in that transaction.
 --
 -- At SERIALIZABLE a read would make unrelated keys conflict, so the scripts for it find their rows with ON CONFLICT, which reads nothing.
@@ -300,15 +299,6 @@ WITH held AS (
     INSERT INTO idempotency_commits (id, owner, step) VALUES (:id, :owner, :step)
 )
 SELECT true, txid_current(), notebook, 0, state NOT LIKE '%+steps' FROM held;
-
--- name: begin_step_screened
-SELECT true, txid_current(), notebook, 0, state NOT LIKE '%+steps' FROM idempotency_records
-WHERE id = :id AND owner = :owner AND state IN ('locked', 'recovered', 'locked+steps', 'recovered+steps')
-    AND pg_advisory_xact_lock_shared(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint) # 1) IS NOT NULL
-FOR KEY SHARE;
-
--- name: trace_step
-INSERT INTO idempotency_commits (id, owner, step) SELECT :id::text, :owner::bytea, :step::bigint WHERE idempotency_store_durable() ON CONFLICT DO NOTHING;
 
 -- name: begin_step_serializable
 -- It sees the record without reading it, and lets go of it again. From then on the advisory lock keeps a takeover out.
@@ -358,24 +348,6 @@ SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::by
 WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint)) AND idempotency_store_durable()
 ON CONFLICT (id) DO NOTHING;
 SAVEPOINT idempotency_claimed;
-
--- name: begin_atomic_screened
--- The second statement has a snapshot that is newer than the lock.
-SELECT 1 WHERE pg_try_advisory_xact_lock(hashtextextended(:id, 'idempotency_records'::regclass::oid::bigint));
-SELECT current_setting('transaction_read_only') = 'off', txid_current() WHERE NOT EXISTS (SELECT FROM idempotency_records WHERE id = :id);
-SAVEPOINT idempotency_claimed;
-
--- name: commit_atomic_screened
-INSERT INTO idempotency_records (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner)
-SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint, NULL
-WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable();
-
--- name: trace_atomic
--- After a false alarm it is also the commit, with the response in place of the marker.
-INSERT INTO idempotency_records AS r (id, state, owner, fingerprint, response, lease_ends_at, expires_at, notebook_owner)
-SELECT :id::text, 'completed', :owner::bytea, :fingerprint::bytea, :response::bytea, 0, :now + :keep::bigint, NULL
-WHERE 1 / (txid_current() = :txid)::int = 1 AND idempotency_store_durable()
-ON CONFLICT (id) DO UPDATE SET response = excluded.response, expires_at = excluded.expires_at WHERE 1 / (r.owner = excluded.owner)::int = 1;
 
 -- name: discard_writes
 ROLLBACK TO idempotency_claimed;
