@@ -178,7 +178,7 @@ func (rt *route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // An exchange is one request on its way through a route. While the handler runs, it is the handler's context.
 type exchange struct {
-	*engine.Run // nil until then
+	*engine.Run // nil until the handler runs
 
 	route    *route
 	w        http.ResponseWriter
@@ -296,7 +296,7 @@ func (x *exchange) serve() *Error {
 		}
 	}()
 
-	if !x.Skip() {
+	if !x.SkipsUserCode() {
 		x.route.next.ServeHTTP(&x.writer, x.handlersRequest())
 	}
 	end := x.end(x.writer.Finish())
@@ -318,7 +318,7 @@ func (x *exchange) serve() *Error {
 // end tells the engine what the handler answered.
 func (x *exchange) end(result response.Result) engine.End {
 	m, inTx := x.route.m, x.SealTx()
-	if !x.Recorded() && !inTx || x.Backward() {
+	if !x.Recorded() && !inTx || x.Undoing() {
 		ending, _ := endingOf(result, circumstances{}, allStatuses)
 		return x.End(ending, record.Response{})
 	}
@@ -392,5 +392,5 @@ func (x *exchange) Hijacked() error  { return x.CommitNow() }
 
 // MayStream holds back a refusal after a step, which must wait for the undos, or may have to be withheld.
 func (x *exchange) MayStream(status int) bool {
-	return !x.Backward() && (status/100 != 4 || !x.HasSteps())
+	return !x.Undoing() && (status/100 != 4 || !x.HasSteps())
 }

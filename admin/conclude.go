@@ -67,6 +67,7 @@ func (r *reading) unfinishedState() (_ State, waitsFor []string) {
 func isInDoubt(s Step) bool     { return s.State == StepInDoubt }
 func isUnreached(s Step) bool   { return s.Unreached }
 func hasBegun(s Step) bool      { return s.State != StepNotDone }
+func isWaitingCall(s Step) bool { return s.Operation != "" && s.State == StepWaiting }
 func isRefusedUndo(s Step) bool { return s.Undoes != "" && s.State == StepDeclined }
 
 // isWaiting reports whether the latest run has stopped at an Await, and at nothing that needs an operator.
@@ -111,7 +112,7 @@ func (r *reading) whyListed() string {
 	case inDoubt != nil:
 		return fmt.Sprintf("It has completed, but nobody knows whether step %q took effect.", inDoubt.Name)
 	case len(late) > 0:
-		return fmt.Sprintf("It had ended or timed out, and a signal came too late for it: %s.", quotedList(late))
+		return fmt.Sprintf("A signal came too late for it, or nothing waited for that name: %s.", quotedList(late))
 	case r.book.Stop.Remains != "":
 		return fmt.Sprintf("It was given up after step %q, which has no undo, so its effect remains.", r.book.Stop.Remains)
 	case unreached != nil:
@@ -142,6 +143,8 @@ func (r *reading) whyUnfinished() (inDoubt bool, why string) {
 		return true, "It was refused, and all is undone. Its next run ends it."
 	case r.onlyCalled():
 		return false, "Its only steps are functions that have completed or are waiting, so its retry can go on."
+	case r.Function != "" && r.firstStep(isWaitingCall) != nil && r.entry.Now.Sub(r.AbandonedAt) <= runDelay:
+		return false, "It has called a function that waits for a signal, and Guard.Run looks at it now and then."
 	case r.State == StateCleared && r.firstStep(hasBegun) != nil:
 		return true, "It is half done, and waits for its next run."
 	case r.State == StateCleared:

@@ -215,7 +215,7 @@ func onceSteps(name string, store idempotency.Store, work func(context.Context) 
 			}
 		}
 		return result, err
-	})
+	}, once.Repeatable()) // as every workflow of DBOS is
 	return contender{name, func(ctx context.Context, key string) error {
 		_, err := checkout.Do(ctx, "user:42", key, "cart 7")
 		return err

@@ -227,7 +227,7 @@ func (f *Func[In, Out]) run(run *engine.Run, in In) outcome[Out] {
 	result, found := run.Found()
 	if found {
 		value, err = fromResult[Out](result, nil)
-	} else if !run.Skip() {
+	} else if !run.SkipsUserCode() {
 		steps, _ := engine.StepsFrom(run)
 		ctx := context.Context(run)
 		if f.guard.cfg.Credentials != nil {

@@ -3,6 +3,7 @@ package once_test
 import (
 	"context"
 	"log/slog"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -133,5 +134,63 @@ func TestWaiterDoesNotRunUnderALockThatItHasGivenBack(t *testing.T) {
 		p := newPayer(t, once.Config{Store: fickle, OnInFlight: idempotency.InFlightWait}, inOrder(s.step("charge"), takes(time.Minute), s.step("ship")))
 		p.mustPay(t, "k")
 		s.did("charge ship")
+	})
+}
+
+// A mortalStore takes no call once its process has died.
+type mortalStore struct {
+	store.Store
+	store.Notebook
+	dead  atomic.Bool
+	notes atomic.Int32
+}
+
+func (s *mortalStore) Unwrap() store.Store { return s.Store }
+
+func (s *mortalStore) Annotate(ctx context.Context, c store.Claim, n store.Note) error {
+	if s.notes.Add(1); s.dead.Load() {
+		return store.ErrResponseTooLarge
+	}
+	return s.Notebook.Annotate(ctx, c, n)
+}
+
+func TestCrashInTheFirstAtomicStepResumes(t *testing.T) {
+	teststore.On(t, []string{"sqlite"}, func(t *testing.T, b teststore.Backend) {
+		s := b.Store(t)
+		notebook, _ := store.As[store.Notebook](s)
+		dying := &mortalStore{Store: s, Notebook: notebook}
+		step := func(name string, w work) work {
+			return (&effect{name: name, work: w, opts: []once.StepOption{once.Atomic()}}).do
+		}
+		dies := func(context.Context) error { dying.dead.Store(true); return errTimeout }
+		newPayer(t, once.Config{Store: dying}, step("a", dies)).isNoAnswer(t)
+		newPayer(t, once.Config{Store: s}, inOrder(step("a", nil), step("b", nil))).mustPay(t, "k")
+
+		for notes, opts := range map[int][]once.StepOption{4: nil, 3: {once.Repeatable()}} {
+			counted := &mortalStore{Store: s, Notebook: notebook}
+			newPayer(t, once.Config{Store: counted}, inOrder(step("a", nil), step("b", nil), step("c", nil)), opts...).mustPay(t, strconv.Itoa(notes))
+			assert.EqualValues(t, notes, counted.notes.Load())
+		}
+	})
+}
+
+func TestFunctionThatCallsAWaitingOneIsNoDoubt(t *testing.T) {
+	inMemory(t, "under Run", func(t *testing.T, s *shop) {
+		var logs logBuffer
+		cfg := s.config()
+		cfg.Logger = logs.logger()
+		order := newPayer(t, cfg, s.order(day))
+		checkout := once.Define(order.guard, "checkout", func(ctx context.Context, _ int) (int, error) { return 0, calls(order, 100)(ctx) })
+		_, err := checkout.Do(t.Context(), "", "k", 0)
+		require.ErrorIs(t, err, once.ErrWaiting)
+		order.run(t)
+		time.Sleep(time.Hour)
+		assert.Empty(t, s.onCall().doubts())
+		assert.NotContains(t, logs.String(), "ERROR")
+
+		require.NoError(t, order.signal(t, "paid", 100))
+		time.Sleep(5 * time.Minute)
+		_, err = checkout.Get(t.Context(), "", "k")
+		assert.NoError(t, err)
 	})
 }

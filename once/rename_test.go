@@ -223,3 +223,24 @@ func TestRenamedStepIsHeldOnceAMistakenClearIsPutRight(t *testing.T) {
 		})
 	}
 }
+
+func TestRenamedAwaitDoesNotTimeOutAPaidOrder(t *testing.T) {
+	for name, afterIt := range map[string]bool{"the signal is there": false, "the signal was taken": true} {
+		inMemory(t, name, func(t *testing.T, s *shop) {
+			old := s.function(inOrder(s.takePayment(), awaits("paid", time.Hour), timesOut))
+			old.fails(t, "k", once.ErrWaiting)
+			require.NoError(t, old.signal(t, "paid", 100))
+			if afterIt {
+				old.isNoAnswer(t)
+			}
+			deployed := s.function(inOrder(s.takePayment(), awaits("settled", time.Hour)))
+			for range 3 {
+				deployed.isNoAnswer(t)
+				time.Sleep(time.Hour)
+			}
+			s.did("reserve charge")
+			assert.Contains(t, s.onCall().doubt().Summary, "paid")
+			s.function(s.order(time.Hour)).mustPay(t, "k")
+		})
+	}
+}

@@ -78,8 +78,8 @@ func (g *Guard) attempt(ctx context.Context, f *function, req engine.Request) {
 		return f.resume(ctx, req)
 	}()
 	// Another process may have been quicker, and a final error is an outcome.
-	expected := errors.Is(err, idempotency.ErrInProgress) || errors.Is(err, ErrFinal) || errors.Is(err, ErrWaiting)
-	if err != nil && (!expected || errors.Is(err, idempotency.ErrOutcomeUnknown)) {
+	expected := errors.Is(err, idempotency.ErrInProgress) || errors.Is(err, ErrFinal)
+	if err != nil && !errors.Is(err, ErrWaiting) && (!expected || errors.Is(err, idempotency.ErrOutcomeUnknown)) {
 		g.engine.Log().ErrorContext(ctx, "idempotency: an attempt to finish an operation has failed", "id", req.ID, "function", req.Label.Function, "error", err)
 	}
 }

@@ -48,7 +48,7 @@ var lifetimes = []promise{
 			return true
 		})
 	}},
-	{"Extensions", "whatever makes an entry last longer does so, for its label and notes too", func(x *trial) {
+	{"Extensions", "Renew, Annotate and each other call that extends an entry move its expiry, and that of its label and notes", func(x *trial) {
 		extensions := []call{renew, abandon, complete.with(retaining(store.RetainAndList)), takeOver}
 		if x.as != asStore {
 			extensions = append(extensions, annotate(memo).with(lease(instant)), amend)

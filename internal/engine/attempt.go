@@ -62,7 +62,8 @@ func (s *Steps) Do(ctx context.Context, step Step) (notes.Result, error) {
 		former = append(former, notes.Mark{Name: name})
 	}
 	st, err := s.reach(notes.Mark{
-		Name: step.Name, Kind: step.kind, Policy: step.Policy, Example: step.Example, HasUndo: step.Undo != nil, Timeout: step.timeout,
+		Name: step.Name, Kind: step.kind, Policy: step.Policy, Example: step.Example, HasUndo: step.Undo != nil,
+		Atomic: step.Atomic, Timeout: step.timeout,
 	}, former)
 	if err != nil {
 		return notes.Result{}, step.didNotRun(err)
@@ -238,7 +239,8 @@ func (a *attempt) weigh(ctx context.Context) machine.Event {
 func (a *attempt) writeMark() machine.Event {
 	l := a.lock
 	var err error
-	if !a.Atomic { // whose result carries the mark, since without a result it has had no effect
+	// An atomic step writes its mark with its result, since a crash before that leaves nothing of it.
+	if !a.Atomic || !a.steps.wouldResume() {
 		err = l.annotate(l.ctx, a.mark.Draft(), nil)
 	}
 	a.steps.update(func() { a.st.marked = true })
@@ -316,8 +318,8 @@ func (a *attempt) noteEnd(event machine.Event) (notes.Result, error) {
 		if a.lock.annotate(a.lock.ctx, end, nil) != nil {
 			a.steps.postpone(end)
 		}
-	case a.Atomic: // close does it
-	case a.markInDoubt: // the caller has waited for the store once already
+	case a.Atomic: // close postpones its notes
+	case a.markInDoubt: // the store may be down, so both notes wait for the run's end
 		a.steps.postpone(a.mark.Draft(), end)
 	case a.lock.annotate(a.lock.ctx, end, nil) != nil && event == machine.NoEffect:
 		a.steps.postpone(end)

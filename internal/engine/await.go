@@ -71,6 +71,14 @@ func (s *Steps) wakesAt() (at time.Time) {
 	return at
 }
 
+// onlyWaitsForCalls reports whether the run has stopped at functions that are waiting, and at nothing else.
+func (s *Steps) onlyWaitsForCalls() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	waits := func(st *step) bool { return st.isCall && st.obstacle == settling }
+	return slices.ContainsFunc(s.all, waits) && !slices.ContainsFunc(s.all, func(st *step) bool { return st.isUnsettled() && !waits(st) })
+}
+
 // sleepsFor returns how long a waiting operation has nothing to do.
 func (p *past) sleepsFor() time.Duration {
 	sleep := Forever

@@ -13,7 +13,7 @@ import (
 	"github.com/idempotency/idempotency/store"
 )
 
-// A Request is one call's wish to run an operation.
+// A Request describes the operation that a caller wants to run.
 type Request struct {
 	ID          string
 	Fingerprint store.Fingerprint
@@ -47,7 +47,7 @@ type Declaration struct {
 func (e *Engine) Begin(ctx context.Context, req Request, event *Event) (_ *Run, stored []byte, _ *refusal.Error) {
 	event.ID = req.ID
 	b := bid{lock: e.newLock(ctx), req: req, caller: ctx, event: event}
-	found, err := b.place()
+	found, err := b.getLock()
 	if err == nil && found.State.HasLock() {
 		return b.start(found), nil, nil
 	}
@@ -61,7 +61,7 @@ func (e *Engine) Begin(ctx context.Context, req Request, event *Event) (_ *Run, 
 	return nil, stored, refused
 }
 
-// A bid is one Request's way to the lock.
+// A bid is the state of one Request while it tries to get the lock.
 type bid struct {
 	*lock
 	req        Request
@@ -71,8 +71,8 @@ type bid struct {
 	past       *past // after a takeover, on a store that keeps notes
 }
 
-// place gets the lock, or finds what stands in the way.
-func (b *bid) place() (store.Record, error) {
+// getLock gets the lock, or finds what stands in the way.
+func (b *bid) getLock() (store.Record, error) {
 	e, label := b.e, &b.req.Label
 	b.claim, b.req.Policy = e.newClaim(b.req.ID, b.req.Fingerprint, e.cfg.keepUnfinished()), e.declared(b.req.Policy)
 	label.Policy, label.Rejects = new(b.req.Policy), e.cfg.OnAbandoned == reject
@@ -166,7 +166,7 @@ func (b *bid) freshen(ctx context.Context) error {
 	return nil
 }
 
-// releaseFailedClaims does at once what is waiting in the background, since one of them may be what stands in the way.
+// releaseFailedClaims releases this process's failed claims for the ID now, since one of them may hold the lock.
 func (b *bid) releaseFailedClaims(ctx context.Context) (released bool) {
 	for _, failed := range b.e.takeBacks.waiting(b.req.ID) {
 		if b.e.release(ctx, failed) != nil {
@@ -257,7 +257,7 @@ func (b *bid) answer(found store.Record) (stored []byte, _ *refusal.Error) {
 
 // open returns the content of a completed operation's record.
 func (b *bid) open(found store.Record) ([]byte, *refusal.Error) {
-	place := b.lock.place()
+	place := b.place()
 	place.Fingerprint = found.Fingerprint
 	if found.Fingerprint != b.req.Fingerprint {
 		// The checksum comes first, or a damaged fingerprint would pass for a mismatch.

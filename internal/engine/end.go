@@ -32,9 +32,9 @@ func (r *Run) End(ending machine.Ending, response record.Response) End {
 	if r.slot.Begun() && !r.slot.Open() { // CommitNow has decided, and the answer has gone out since
 		ending.Retracted = false
 	}
-	ending = r.seal(ending)
+	ending = r.stopNewWork(ending)
 	end, event := End{StepUnsettled: r.state == machine.Unsettled}, ending.Event(r.state)
-	replaced := r.Backward() || event == machine.TimeUp
+	replaced := r.Undoing() || event == machine.TimeUp
 	lostWrites := ending.Answer == machine.Success && ending.InTx && !replaced
 	if lostWrites && ending.DoNotStore && r.slot.Open() { // right for an error inside a 200, and otherwise a mistake
 		l.e.Log().WarnContext(l.ctx, "idempotency: rolling back the transaction of a success with DoNotStore", "id", r.op.ID)
@@ -72,10 +72,10 @@ func (r *Run) End(ending machine.Ending, response record.Response) End {
 	return end
 }
 
-// seal keeps anything new from beginning, and adds what the run has done to what it has answered.
-func (r *Run) seal(ending machine.Ending) machine.Ending {
+// stopNewWork keeps anything new from beginning, and adds what the run has done to what it has answered.
+func (r *Run) stopNewWork(ending machine.Ending) machine.Ending {
 	ending.DoNotStore, ending.InTx = r.doNotStore.Load(), r.slot.Seal()
-	events, worst := r.steps.seal()
+	events, worst := r.steps.stop()
 	for _, event := range events {
 		r.state, _ = machine.Operation.Next(r.state, event)
 	}
@@ -88,10 +88,10 @@ func (r *Run) seal(ending machine.Ending) machine.Ending {
 
 // CommitNow commits the transaction, if there is one, with a completion marker. It is for an answer that nothing can hold back.
 func (r *Run) CommitNow() error {
-	if r.Backward() {
+	if r.Undoing() {
 		return errUndoing
 	}
-	if !r.slot.Seal() || r.seal(machine.Ending{}).DoNotStore {
+	if !r.slot.Seal() || r.stopNewWork(machine.Ending{}).DoNotStore {
 		return nil
 	}
 	defer r.lock.unlock()
@@ -130,7 +130,7 @@ func (r *Run) finish(state machine.State, action machine.Action, response record
 		r.state = state
 		return true
 	}
-	if action == machine.Abandon || action == machine.Withhold {
+	if action == machine.Abandon && !r.steps.onlyWaitsForCalls() || action == machine.Withhold {
 		l.e.Log().ErrorContext(l.ctx, "idempotency: the run left no outcome", "id", r.op.ID, "advice", r.advice(state))
 	}
 	late := l.isLate()
@@ -138,7 +138,7 @@ func (r *Run) finish(state machine.State, action machine.Action, response record
 	err := s.try(l.ctx, tx)
 	r.state, confirmed = state, err == nil
 	r.event.Outcome, r.event.Err, r.event.InStore = s.outcome(), err, l.inStore()
-	if action == machine.Release { // which does not say if the lease was lost, and which a copy of the claim can undo
+	if action == machine.Release { // it succeeds even without the lock, and a resent claim can lock the key again
 		confirmed = confirmed && !late && !l.resent
 		l.takeBackCopy()
 	}
@@ -179,7 +179,7 @@ func (r *Run) Close() {
 		}
 	}()
 	r.over.Store(true)
-	r.seal(machine.Ending{})
+	r.stopNewWork(machine.Ending{})
 	state, action := machine.Operation.Next(r.state, machine.CutOff)
 	r.finish(state, action, record.Response{})
 }

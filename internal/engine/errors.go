@@ -39,7 +39,7 @@ func Refusal(err error) *refusal.Error {
 
 // storeFailed makes a store's passing error match StoreUnavailable.
 func storeFailed(err error) error {
-	if !isPassing(err) {
+	if !isTransient(err) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", refusal.Saying(refusal.StoreUnavailable, "the store failed"), err)

@@ -23,7 +23,7 @@ type lock struct {
 	resent bool // a copy of the claim may still arrive
 
 	lease   lease
-	lookups atomic.Int32 // running steps whose settleTime would count from the lease
+	lookups atomic.Int32 // how many running steps have a Lookup
 	spent   atomic.Int64 // nanoseconds in the calls that someone has waited for
 }
 
@@ -78,19 +78,19 @@ func (l *lock) annotate(ctx context.Context, draft notes.Draft, tx *txn.Slot) er
 
 // insist tries again for as long as StoreTimeout, unless the error is an answer.
 func (l *lock) insist(try func() error) (err error) {
-	if err = try(); !isPassing(err) {
+	if err = try(); !isTransient(err) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), l.e.cfg.StoreTimeout)
 	defer cancel()
 	if backoff.Sleep(ctx, retries.First) {
-		retries.Retry(ctx, func() bool { err = try(); return !isPassing(err) })
+		retries.Retry(ctx, func() bool { err = try(); return !isTransient(err) })
 	}
 	return err
 }
 
-// isPassing reports whether trying again may help.
-func isPassing(err error) bool {
+// isTransient reports whether trying again may help.
+func isTransient(err error) bool {
 	return err != nil && !errors.Is(err, store.ErrLockLost) && !errors.Is(err, store.ErrResponseTooLarge)
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/idempotency/idempotency/store"
 )
 
-// seal cancels the steps, and returns what they mean for the operation. One that is still running is in doubt.
-func (s *Steps) seal() (events []machine.Event, worst obstacle) {
+// stop cancels the steps, and returns what they mean for the operation. One that is still running is in doubt.
+func (s *Steps) stop() (events []machine.Event, worst obstacle) {
 	s.cancel(errRunOver)
 	s.followCalls()
 	s.mu.Lock()
@@ -26,7 +26,7 @@ func (s *Steps) seal() (events []machine.Event, worst obstacle) {
 }
 
 func (s *Steps) anyBegan() bool {
-	return slices.ContainsFunc(s.all, func(st *step) bool { return st.marked || st.before.Run > 0 || st.state != machine.NotDone })
+	return slices.ContainsFunc(s.all, func(st *step) bool { return st.isMarked() || st.state != machine.NotDone })
 }
 
 // report returns the notes that must be written when the run ends with action, and what a completed operation keeps.
@@ -54,7 +54,10 @@ func (s *Steps) report(action machine.Action) ([]notes.Draft, store.Retention) {
 
 // reportUnfinished tells the next run, and the operator, what this one stopped at.
 func (s *Steps) reportUnfinished(action machine.Action, drafts []notes.Draft, stop notes.Stop) []notes.Draft {
-	missed, anyFailed := s.missed(mustBeReached), false
+	holds := func(other notes.Step) bool {
+		return mustBeReached(other) || slices.ContainsFunc(s.all, func(st *step) bool { return st.obstacle == held && st.mayBeRenameOf(other) })
+	}
+	missed, anyFailed := s.missed(holds), false
 	for _, st := range s.all {
 		switch {
 		case st.obstacle == held && len(missed) == 0: // the run went on to every recorded step, so this is none of them

@@ -42,7 +42,7 @@ func (b *bid) start(found store.Record) *Run {
 	}
 	r.givesUpAt = time.Now().Add(timeLeft(r.label, b.req.Declaration))
 	switch {
-	case r.Backward():
+	case r.Undoing():
 		r.state = machine.Refusing
 	case r.op.Recovered:
 		r.state = machine.Repeating
@@ -61,7 +61,7 @@ func (b *bid) start(found store.Record) *Run {
 		r.Context, stop = context.WithDeadline(r.Context, b.past.deadline)
 		context.AfterFunc(r.Context, stop)
 	}
-	if r.Backward() {
+	if r.Undoing() {
 		r.slot.Seal()
 	}
 	if b.claim.Atomic { // which has no lease

@@ -14,7 +14,7 @@ import (
 )
 
 // A save is a run's last call to the store, with the notes that go before it.
-// It belongs to the run's goroutine, or after later to a background one.
+// It belongs to the run's goroutine, or to a background one once save.later is called.
 type save struct {
 	lock   *lock
 	claim  store.Claim
@@ -75,7 +75,7 @@ func (s *save) try(ctx context.Context, tx *txn.Slot) error {
 	l, st := s.lock, s.lock.e.cfg.Store
 	notesErr := s.writeNotes(ctx, tx)
 	switch {
-	case isPassing(notesErr):
+	case isTransient(notesErr):
 		return notesErr
 	case s.action == machine.Release:
 		return l.call(ctx, l.release)
@@ -83,10 +83,10 @@ func (s *save) try(ctx context.Context, tx *txn.Slot) error {
 		return cmp.Or(l.call(ctx, func(ctx context.Context) error { return st.Abandon(ctx, s.claim) }), notesErr)
 	}
 
-	seal := func() error { return s.seal(ctx) }
-	err := seal()
+	encrypt := func() error { return s.encrypt(ctx) }
+	err := encrypt()
 	if err != nil && tx != nil { // a commit cannot be left to the background
-		err = l.insist(seal)
+		err = l.insist(encrypt)
 	}
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func (s *save) writeNotes(ctx context.Context, tx *txn.Slot) error {
 	for ; len(s.notes) > 0; s.notes = s.notes[1:] {
 		switch err := l.annotate(ctx, s.notes[0], tx); {
 		case err == nil:
-		case unfinished && (errors.Is(err, store.ErrLockLost) || isPassing(err) && !errors.Is(err, store.ErrStoreFull)):
+		case unfinished && (errors.Is(err, store.ErrLockLost) || isTransient(err) && !errors.Is(err, store.ErrStoreFull)):
 			return err
 		default:
 			l.e.Log().WarnContext(ctx, "idempotency: cannot store what is known of the steps", "id", s.claim.ID, "error", err)
@@ -121,9 +121,9 @@ func (s *save) writeNotes(ctx context.Context, tx *txn.Slot) error {
 	return nil
 }
 
-// seal encrypts the record only once, since a Complete that is repeated must have the same bytes.
+// encrypt encrypts the record only once, since a Complete that is repeated must have the same bytes.
 // A marker stays in the clear: it says nothing, and must fit any store.
-func (s *save) seal(ctx context.Context) (err error) {
+func (s *save) encrypt(ctx context.Context) (err error) {
 	switch {
 	case s.sealed != nil:
 	case s.marker:

@@ -33,7 +33,7 @@ type Steps struct {
 	run    *Run
 	past   *past // nil in a first run
 	course course
-	atomic bool // the run is, and so has no steps
+	atomic bool // the run is atomic, so steps are refused
 
 	// These belong to the goroutine that ends the run.
 	refusal      *notes.Refusal
@@ -46,7 +46,7 @@ type Steps struct {
 	cancelled   error         // why no step may begin or go on
 	resultBytes int
 	unwritten   []notes.Draft // notes that the store has not taken yet
-	admitted    bool          // see Run.Admitted
+	admitted    bool          // see End.Admitted
 	keySeed     string        // stands in for the ID of a run without a record
 }
 
@@ -129,6 +129,16 @@ func (s *Steps) add(mark notes.Mark) *step {
 func (s *Steps) keepsNotes() bool {
 	return s.run.lock.e.notebook != nil && (s.past != nil || !s.run.op.Recovered)
 }
+
+// wouldResume reports whether the operation would run again after a crash: the store has a step of it, or it is declared repeatable.
+func (s *Steps) wouldResume() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	policy := s.run.label.Policy
+	return s.past == nil && policy != nil && policy.Repeatable || slices.ContainsFunc(s.all, (*step).isMarked)
+}
+
+func (st *step) isMarked() bool { return st.marked || st.before.Run > 0 }
 
 // number counts the operation's runs, up to this one.
 func (s *Steps) number() int {
@@ -239,11 +249,14 @@ func mustBeReached(s notes.Step) bool {
 	return s.Kind == notes.StepKind && s.MayHaveTakenEffect() || s.State() == machine.Waiting
 }
 
-// mayBe reports whether the step may be a recorded one under another name. What held at its last attempt has been
-// weighed then, so only a step counts that has begun since, or that was cleared then and has been confirmed after all.
-func (st *step) mayBe(other notes.Step) bool {
-	return mustBeReached(other) && (st.state == machine.NotDone && other.Run > st.before.Run ||
-		other.End.Cleared && other.Finished.After(st.before.Began))
+// mayBeRenameOf reports whether the step may be a recorded one under another name. Those that began before its last attempt
+// were ruled out then, unless one was cleared at that time and has been confirmed since.
+func (st *step) mayBeRenameOf(other notes.Step) bool {
+	isLater := st.state == machine.NotDone && other.Run > st.before.Run
+	if st.kind == notes.AwaitKind { // which would miss the other's signal, and time out
+		return isLater && other.Kind == notes.AwaitKind && (!other.Done() || other.TookEffect())
+	}
+	return mustBeReached(other) && (isLater || other.End.Cleared && other.Finished.After(st.before.Began))
 }
 
 // admit is for a step that has taken no effect.
@@ -257,7 +270,7 @@ func (s *Steps) admit(ctx context.Context, st *step) (obstacle, error) {
 // ruleOutRename lets a step begin only once this run has come to every recorded step that it may be.
 // Steps side by side arrive in any order, so it waits for them while any step is working, and for StoreTimeout after that.
 func (s *Steps) ruleOutRename(ctx context.Context, st *step) (obstacle, error) {
-	if s.past == nil || st.kind != notes.StepKind {
+	if s.past == nil || st.kind == notes.UndoKind {
 		return noObstacle, nil
 	}
 	s.mu.Lock()
@@ -265,7 +278,7 @@ func (s *Steps) ruleOutRename(ctx context.Context, st *step) (obstacle, error) {
 	defer func() { st.presence = working }()
 	s.setPresence(st, queued)
 	for timeUp := false; ; {
-		missed := s.missed(st.mayBe)
+		missed := s.missed(st.mayBeRenameOf)
 		switch {
 		case len(missed) == 0:
 			return noObstacle, nil
@@ -274,7 +287,7 @@ func (s *Steps) ruleOutRename(ctx context.Context, st *step) (obstacle, error) {
 		case timeUp && !slices.ContainsFunc(s.all, func(other *step) bool { return other.presence == working }),
 			slices.ContainsFunc(s.all, func(other *step) bool { return other.obstacle == held }):
 			return held, InDoubt(fmt.Errorf("an earlier run recorded step %q, which this run has not come to, and which this one may be under a new name; "+
-				"if it is, say so with once.Formerly, and if not, an operator can clear the operation", missed[0]))
+				"if it is, go back to that name or give a step once.Formerly, and if not, an operator can clear the operation", missed[0]))
 		}
 		if s.changed == nil {
 			s.changed = make(chan struct{})

@@ -27,11 +27,11 @@ var (
 		"Retry with the same key, and find out before you use a new one.")
 )
 
-// Backward reports whether the run's own answer is of no account, since the operation has been refused.
-func (r *Run) Backward() bool { return r.steps.course == backward }
+// Undoing reports whether the run's own answer is of no account, since the operation has been refused.
+func (r *Run) Undoing() bool { return r.steps.course == backward }
 
-// Skip reports whether the user's code must not be called: the operation is refused or given up, and has no step that needs it.
-func (r *Run) Skip() bool {
+// SkipsUserCode reports whether the user's code must not be called: the operation is refused or given up, and has no step that needs it.
+func (r *Run) SkipsUserCode() bool {
 	switch p := r.steps.past; r.steps.course {
 	case overdue:
 		return len(p.Steps) == 0

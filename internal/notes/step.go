@@ -25,6 +25,7 @@ type Mark struct {
 	Earlier  machine.Doubt  `json:"earlier,omitzero"`  // what earlier attempts have left, if anything
 	Past     []Attempt      `json:"past,omitempty"`    // the latest of those attempts, for an operator
 
+	Atomic     bool          `json:"atomic,omitempty"` // without a result, this attempt has had no effect
 	HasUndo    bool          `json:"hasUndo,omitempty"`
 	Generation int           `json:"generation,omitempty"` // how often an operator has given an undo a new key
 	Timeout    time.Duration `json:"timeout,omitempty"`    // of an Await
@@ -107,7 +108,7 @@ func (s Step) Doubt() (machine.Doubt, bool) {
 	switch {
 	case s.Run == 0 || s.Kind == AwaitKind || s.Done() || s.End.Cleared || s.End.Disproved:
 		return machine.Doubt{}, false
-	case s.End.NoEffect:
+	case s.End.NoEffect || s.Atomic:
 		return s.Earlier, !s.Earlier.Since.IsZero()
 	case s.Earlier.Since.IsZero():
 		return machine.Doubt{Since: s.Began, Ended: s.Ended}, true
@@ -149,7 +150,7 @@ func (s Step) NeedsOperator(now time.Time) bool {
 func (s Step) Next(declared Mark, run int) Mark {
 	declared.Run, declared.Attempts, declared.Generation = run, s.Attempts+1, s.Generation
 	if s.Run > 0 {
-		declared.Past = append(slices.Clone(s.Past[max(len(s.Past)-maxPast+1, 0):]), Attempt{s.Began, s.Ended, s.End.NoEffect})
+		declared.Past = append(slices.Clone(s.Past[max(len(s.Past)-maxPast+1, 0):]), Attempt{s.Began, s.Ended, s.End.NoEffect || s.Atomic})
 	}
 	if s.End.NewKey {
 		declared.Generation++
