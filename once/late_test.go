@@ -82,23 +82,29 @@ type unrenewedStore struct{ *idempotency.MemoryStore }
 
 func (unrenewedStore) Renew(context.Context, store.Claim) error { return errTimeout }
 
-func TestFailThatCameTooEarlyStillKeepsARepeatableFunctionFromRunning(t *testing.T) {
-	bubble(t, "memory", func(t *testing.T) {
-		memory := idempotency.NewMemoryStore()
-		stalls := func(context.Context) error { time.Sleep(time.Hour); return errTimeout }
-		frozen := newPayer(t, once.Config{Store: unrenewedStore{memory}}, stalls, once.Repeatable())
-		go func() { _, _ = frozen.pay(t, "k") }()
-		time.Sleep(time.Minute)
-		operator := onCall(t, memory)
-		require.NoError(t, operator.Fail(t.Context(), operator.doubt().ID, admin.Verdict{By: "ann", Reason: "the customer has cancelled"}))
-		time.Sleep(time.Hour)
+func TestFailThatCameTooEarlyStillKeepsRepeatableWorkFromRunning(t *testing.T) {
+	for _, step := range []string{"", "charge"} {
+		bubble(t, step, func(t *testing.T) {
+			memory, runs := idempotency.NewMemoryStore(), new(atomic.Int32)
+			stallsOnce := script(func(context.Context) error { time.Sleep(time.Hour); return errTimeout })
+			var w work = func(ctx context.Context) error { runs.Add(1); return stallsOnce(ctx) }
+			if step != "" {
+				w = (&effect{name: step, work: w, opts: []once.StepOption{once.Repeatable()}}).do
+			}
+			frozen := newPayer(t, once.Config{Store: unrenewedStore{memory}}, w, once.Repeatable())
+			go func() { _, _ = frozen.pay(t, "k") }()
+			time.Sleep(time.Minute)
+			operator := onCall(t, memory)
+			operator.fails(operator.doubt().ID, step)
+			time.Sleep(time.Hour)
 
-		p := newPayer(t, once.Config{Store: memory}, nil, once.Repeatable())
-		p.fails(t, "k", idempotency.ErrOutcomeUnknown)
-		p.ran(t, 0, 0)
-		operator.clears("")
-		p.mustPay(t, "k")
-	})
+			p := newPayer(t, once.Config{Store: memory}, w, once.Repeatable())
+			p.fails(t, "k", idempotency.ErrOutcomeUnknown)
+			require.EqualValues(t, 1, runs.Load())
+			operator.clears(step)
+			p.mustPay(t, "k")
+		})
+	}
 }
 
 // A fickleStore has the notes change during the first takeover, and then fails the first release.

@@ -33,12 +33,13 @@ func (s *save) withdrawClear(ctx context.Context) error {
 			drafts = append(drafts, notes.End{Run: s.run}.Draft(step.ID()))
 		}
 		if step.Result.Kind == notes.Final && step.Result.Verdict && step.Run == s.run {
-			drafts = append(drafts, notes.Withdrawn.Draft(step.ID()))
+			step.Policy = machine.Policy{} // it was not to go on, so no option repeats it
+			drafts = append(drafts, notes.Withdrawn.Draft(step.ID()), step.Draft())
 		}
 	}
 	if p.Refusal != nil && len(p.Steps) == 0 { // only an operator refuses an operation that has no steps
 		drafts = append(drafts, notes.NoRefusal)
-		p.History.Policy = new(machine.Policy) // it was not to go on, so no declaration repeats it
+		p.History.Policy = new(machine.Policy) // likewise
 	}
 	if len(drafts) == 0 && (p.Refusal != nil || !slices.ContainsFunc(p.History.Verdicts, func(v notes.Verdict) bool { return v.Step == "" })) {
 		return nil // its steps were only confirmed, or are all known and to be undone
