@@ -200,3 +200,31 @@ func TestFunctionThatCallsAWaitingOneIsNoDoubt(t *testing.T) {
 		assert.NoError(t, err)
 	})
 }
+
+// A stallingStore lets something happen after it has found no entry.
+type stallingStore struct {
+	*idempotency.MemoryStore
+	stall work
+}
+
+func (s stallingStore) Inspect(ctx context.Context, id string) (store.Entry, error) {
+	entry, err := s.MemoryStore.Inspect(ctx, id)
+	if err != nil {
+		_ = s.stall(ctx)
+	}
+	return entry, err
+}
+
+func TestSignalThatComesWhileTheRunStallsCounts(t *testing.T) {
+	inMemory(t, "past the timeout", func(t *testing.T, s *shop) {
+		p := s.function(s.order(time.Hour))
+		p.fails(t, "k", once.ErrWaiting)
+		stall := script(func(context.Context) error {
+			defer time.Sleep(2 * time.Hour)
+			return p.signal(t, "paid", 100)
+		})
+		newPayer(t, once.Config{Store: stallingStore{s.store.(*idempotency.MemoryStore), stall}}, s.order(time.Hour)).fails(t, "k", once.ErrWaiting)
+		p.mustPay(t, "k")
+		s.did("reserve charge ship")
+	})
+}

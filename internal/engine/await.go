@@ -23,13 +23,20 @@ func (s *Steps) Await(ctx context.Context, step Step, timeout time.Duration) (no
 // InFunction reports whether the steps are a function's, and not a handler's.
 func (s *Steps) InFunction() bool { return s.run.label.Function != "" }
 
-// look looks for the signal, and then at the clock. A signal that was sent in time counts, however late the run comes to it.
+// look reads the clock before it looks for the signal, since the process may stall in between.
+// A signal that was sent in time counts, however late the run comes to it.
 func (a *attempt) look(ctx context.Context) machine.Event {
 	s, before := a.steps, a.st.before
 	if a.err = ErrWaiting; s.course != forward {
 		a.obstacle = failed
 		return machine.Held
 	}
+	left := a.timeout
+	if before.Run > 0 {
+		now, _ := s.past.storeTime()
+		left = before.Deadline().Sub(now)
+	}
+	wakesAt := time.Now().Add(left)
 	var signal *notes.Signal
 	var err error
 	if a.tx == nil {
@@ -37,11 +44,6 @@ func (a *attempt) look(ctx context.Context) machine.Event {
 	}
 	if err == nil {
 		signal, err = a.lock.e.findSignal(a.lock.ctx, a.lock.claim.ID, s.past, a.Name)
-	}
-	left := a.timeout
-	if before.Run > 0 {
-		now, _ := s.past.storeTime()
-		left = before.Deadline().Sub(now)
 	}
 	switch {
 	case err != nil:
@@ -55,7 +57,7 @@ func (a *attempt) look(ctx context.Context) machine.Event {
 		return machine.Found
 	}
 	a.obstacle = awaiting
-	s.update(func() { a.st.wakesAt = time.Now().Add(left) })
+	s.update(func() { a.st.wakesAt = wakesAt })
 	return machine.Held
 }
 

@@ -26,7 +26,7 @@ const (
 	Call    Action = "call"     // call its code
 	Record  Action = "record"   // store its result, in its transaction if it has one
 	NoteEnd Action = "note end" // store that the attempt is over, and return its error
-	Look    Action = "look"     // for the signal, and then at the clock
+	Look    Action = "look"     // at the clock, and then for the signal
 	Return  Action = "return"   // its result, or why it did not run
 )
 
