@@ -87,7 +87,7 @@ func TestFailThatCameTooEarlyStillKeepsRepeatableWorkFromRunning(t *testing.T) {
 		bubble(t, step, func(t *testing.T) {
 			memory, runs := idempotency.NewMemoryStore(), new(atomic.Int32)
 			stallsOnce := script(func(context.Context) error { time.Sleep(time.Hour); return errTimeout })
-			var w work = func(ctx context.Context) error { runs.Add(1); return stallsOnce(ctx) }
+			w := func(ctx context.Context) error { runs.Add(1); return stallsOnce(ctx) }
 			if step != "" {
 				w = (&effect{name: step, work: w, opts: []once.StepOption{once.Repeatable()}}).do
 			}
