@@ -188,7 +188,8 @@ func TestStepIsRepeatedOnlyUnderWhatItsAttemptDeclared(t *testing.T) {
 			step := effect{name: "charge", opts: c.after}
 			deployed := newPayer(t, cfg, step.do)
 			deployed.run(t)
-			for range 3 { // a refused attempt must not record the new options either
+			synctest.Wait() // or the first retry may meet Run's attempt
+			for range 3 {   // a refused attempt must not record the new options either
 				assert.Equal(t, c.repeated, deployed.failure(t, "k") == nil)
 				time.Sleep(5 * time.Minute)
 			}
