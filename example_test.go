@@ -265,6 +265,19 @@ func ExampleWithMaxBytes() {
 }
 
 // This example needs a Redis server.
+func ExampleNewRedisStore_autoPipeliner() {
+	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	shared, err := rdb.AutoPipelineWithOptions(&redis.AutoPipelineOptions{Unordered: true, MaxConcurrentBatches: 4, MaxBatchSize: 32})
+	if err != nil {
+		log.Fatal(err)
+	}
+	store := idempotency.NewRedisStore(shared)
+	if err := store.Check(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// This example needs a Redis server.
 func ExampleMiddleware_Shutdown() {
 	ctx, server := context.Background(), &http.Server{}
 

@@ -71,8 +71,13 @@ func TestRedisHookSeesEachCallersOwnContext(t *testing.T) {
 	assert.ElementsMatch(t, want, rdb.Keys(t.Context(), "*").Val())
 }
 
+// redisBatches are the options that the manual shows.
+func redisBatches() redis.AutoPipelineOptions {
+	return redis.AutoPipelineOptions{Unordered: true, MaxConcurrentBatches: 4, MaxBatchSize: 32}
+}
+
 func redisAuto(t *testing.T, rdb redis.UniversalClient) redis.UniversalClient {
-	auto, err := rdb.AutoPipeline()
+	auto, err := rdb.AutoPipelineWithOptions(new(redisBatches()))
 	require.NoError(t, err)
 	return auto
 }
@@ -103,7 +108,7 @@ func TestRedisReportsAClaimThatMayStillArrive(t *testing.T) {
 
 func TestRedisClaimsThatShareAPipelineAreSentOnce(t *testing.T) {
 	t.Parallel()
-	for _, options := range []redis.AutoPipelineOptions{{MaxFlushDelay: 10 * time.Millisecond}, {FullDuplex: true}} {
+	for _, options := range []redis.AutoPipelineOptions{{MaxFlushDelay: 10 * time.Millisecond}, {FullDuplex: true}, redisBatches()} {
 		auto, err := testredis.Client(t, testredis.Shared(t)).AutoPipelineWithOptions(&options)
 		require.NoError(t, err)
 		var crowd sync.WaitGroup

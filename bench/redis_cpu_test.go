@@ -17,7 +17,7 @@ func BenchmarkRedisCPU(b *testing.B) {
 	crowds := []crowd{
 		theirCrowd(b, 64, addr),
 		ourCrowd(b, 64, idempotency.NewRedisStore(tracedRedis(b, addr))),
-		ourCrowd(b, 64, idempotency.NewRedisStore(orPanic(tracedRedis(b, addr).AutoPipeline()))),
+		ourCrowd(b, 64, pipelined(tracedRedis(b, addr))),
 	}
 	ownTime := func() float64 {
 		var used syscall.Rusage

@@ -74,17 +74,22 @@ func serverTime(b *testing.B, rdb *redis.Client) (seconds float64) {
 	return seconds
 }
 
-// BenchmarkRedis uses go-redis's default options. Fiber has a plain client in each row.
+// pipelined has the options that the manual shows.
+func pipelined(rdb *redis.Client) idempotency.Store {
+	return idempotency.NewRedisStore(orPanic(rdb.AutoPipelineWithOptions(&redis.AutoPipelineOptions{Unordered: true, MaxConcurrentBatches: 4, MaxBatchSize: 32})))
+}
+
+// BenchmarkRedis uses a client with go-redis's default options. Fiber has a plain client in each row.
 func BenchmarkRedis(b *testing.B) {
 	plain := func(rdb *redis.Client) idempotency.Store { return idempotency.NewRedisStore(rdb) }
-	pipelined := func(rdb *redis.Client) idempotency.Store {
+	oneBatch := func(rdb *redis.Client) idempotency.Store {
 		return idempotency.NewRedisStore(orPanic(rdb.AutoPipeline()))
 	}
 	for _, row := range []struct {
 		name  string
 		n     int
 		store func(*redis.Client) idempotency.Store
-	}{{"Client", 1, plain}, {"Client", 64, plain}, {"AutoPipeliner", 64, pipelined}} {
+	}{{"Client", 1, plain}, {"Client", 64, plain}, {"AutoPipeliner", 64, pipelined}, {"default AutoPipeliner", 64, oneBatch}} {
 		for _, kind := range []string{"first", "replay"} {
 			b.Run(fmt.Sprintf("%s beside Fiber/goroutines=%d/%s", row.name, row.n, kind), func(b *testing.B) {
 				addr := testredis.Start(b).Addr()
