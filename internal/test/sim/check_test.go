@@ -36,6 +36,9 @@ func (t terms) check(events trail) *breach {
 }
 
 func (t terms) broken(before trail, e *event) (promise string) {
+	if e.step != nil && e.kind != ended && before.isSplit(cmp.Or(e.step.undoes, e.step)) {
+		return ""
+	}
 	switch e.kind {
 	case started:
 		return t.checkRun(before, e)
@@ -163,6 +166,13 @@ func (tr trail) hasSlip(s *step) bool {
 		}
 	}
 	return hasSlip
+}
+
+// isSplit reports whether a mistaken Clear has let a renamed step take effect under its other name too, and was put right only then.
+// It is two steps from then on, each with its result and its undo, and the history does not tell them apart.
+func (tr trail) isSplit(s *step) bool {
+	mended := slices.IndexFunc(tr, func(e *event) bool { return e.step == s && e.kind == judged && e.what == replaced })
+	return s.isRenamed() && mended >= 0 && tr[:mended].count(tookEffect, on(s)) > 1
 }
 
 func checkResult(before trail, result *event) string {
