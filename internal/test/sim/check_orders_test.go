@@ -16,7 +16,8 @@ func (t terms) checkDirection(before trail, attempt *event) string {
 	done, k := attempt.step.undoes, attempt.work
 	if done == nil {
 		failsAll := func(e *event) bool { return e.what == failed && e.step == nil && e.key != "" }
-		if before.has(attempted, isUndo) || before.has(judged, failsAll) && !before.has(judged, func(e *event) bool { return e.what == cleared && (e.step == nil || e.step.bare) }) {
+		clearsAll := func(e *event) bool { return (e.what == cleared || e.what == slipped) && (e.step == nil || e.step.bare) }
+		if before.has(attempted, isUndo) || before.has(judged, failsAll) && !before.has(judged, clearsAll) {
 			return "a refused operation never goes forward again"
 		}
 		return ""
