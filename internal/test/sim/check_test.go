@@ -28,6 +28,9 @@ type trail []*event
 // check returns the first breach among one work's events.
 func (t terms) check(events trail) *breach {
 	for i, e := range events {
+		if e.step != nil && e.kind != ended && events[:i+1].isSplit(cmp.Or(e.step.undoes, e.step)) {
+			continue
+		}
 		if promise := t.broken(events[:i], e); promise != "" {
 			return &breach{promise, e}
 		}
@@ -36,9 +39,6 @@ func (t terms) check(events trail) *breach {
 }
 
 func (t terms) broken(before trail, e *event) (promise string) {
-	if e.step != nil && e.kind != ended && before.isSplit(cmp.Or(e.step.undoes, e.step)) {
-		return ""
-	}
 	switch e.kind {
 	case started:
 		return t.checkRun(before, e)
@@ -168,11 +168,16 @@ func (tr trail) hasSlip(s *step) bool {
 	return hasSlip
 }
 
-// isSplit reports whether a mistaken Clear has let a renamed step take effect under its other name too, and was put right only then.
+// isSplit reports whether a mistaken Clear has let a renamed step begin under its other name, and was put right only then.
 // It is two steps from then on, each with its result and its undo, and the history does not tell them apart.
 func (tr trail) isSplit(s *step) bool {
-	mended := slices.IndexFunc(tr, func(e *event) bool { return e.step == s && e.kind == judged && e.what == replaced })
-	return s.isRenamed() && mended >= 0 && tr[:mended].count(tookEffect, on(s)) > 1
+	if !s.isRenamed() {
+		return false
+	}
+	slip := slices.IndexFunc(tr, func(e *event) bool { return e.step == s && e.what == slipped })
+	return slip >= 0 && tr[slip:].has(judged, func(mend *event) bool {
+		return mend.step == s && mend.what == replaced && tr[slip:].has(attempted, func(e *event) bool { return e.step == s && e.at < mend.until })
+	})
 }
 
 func checkResult(before trail, result *event) string {

@@ -11,6 +11,7 @@ import (
 // An event is one thing that has happened in a world. Each kind says which other fields it has.
 type event struct {
 	at    time.Duration
+	until time.Duration // of a verdict, which is stored between the two
 	kind  kind
 	actor string // a process, a client or an operator
 	work  *work

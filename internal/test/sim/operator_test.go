@@ -238,6 +238,7 @@ func (o *operator) give(op admin.Operation, e event, v admin.Verdict) bool {
 		e.key = op.Version
 		fallthrough
 	default:
+		e.until = o.now()
 		o.record(e)
 	}
 	return e.key != ""
