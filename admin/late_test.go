@@ -48,3 +48,32 @@ func TestRunThatGoesOnAfterAClearOrAFailIsInDoubtAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedOperationRepeatsNoStepWhoseClearCameTooEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		memory, attempts := idempotency.NewMemoryStore(), 0
+		frozen, s := newShop(t, Config{Store: stalledStore{memory}}), newShop(t, Config{Store: memory})
+		do := func(ctx context.Context) error {
+			_, err := once.Step(ctx, "ship", func(context.Context, string) (int, error) {
+				attempts++
+				time.Sleep(time.Hour)
+				return 0, errCut
+			}, once.KeyLifetime(24*time.Hour))
+			return err
+		}
+		go frozen.pay("k", do)
+		time.Sleep(time.Minute)
+		id := s.mw.ID("user:42", "k")
+		require.NoError(t, s.Clear(t.Context(), id, byAlice.step("ship")))
+		require.NoError(t, s.Fail(t.Context(), id, byBob.at(s.inspect(id).Version)))
+		time.Sleep(time.Hour)
+
+		assert.Equal(t, 409, s.pay("k", do).Code)
+		assert.Equal(t, 1, attempts)
+		assert.True(t, s.inspect(id).InDoubt)
+
+		require.NoError(t, s.Clear(t.Context(), id, byBob.step("ship")))
+		assert.Equal(t, 422, s.pay("k", do).Code)
+		assert.Equal(t, 1, attempts)
+	})
+}

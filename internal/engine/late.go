@@ -29,12 +29,19 @@ func (s *save) withdrawClear(ctx context.Context) error {
 	}
 	var drafts []notes.Draft
 	for _, step := range p.Steps {
-		if step.End.Cleared && step.Run == s.run {
+		failed := step.Result.Kind == notes.Final && step.Result.Verdict
+		if step.Run != s.run || !step.End.Cleared && !failed {
+			continue
+		}
+		if step.End.Cleared {
 			drafts = append(drafts, notes.End{Run: s.run}.Draft(step.ID()))
 		}
-		if step.Result.Kind == notes.Final && step.Result.Verdict && step.Run == s.run {
-			step.Policy = machine.Policy{} // it was not to go on, so no option repeats it
-			drafts = append(drafts, notes.Withdrawn.Draft(step.ID()), step.Draft())
+		if failed {
+			drafts = append(drafts, notes.Withdrawn.Draft(step.ID()))
+		}
+		if failed || p.Refusal != nil && step.Kind != notes.UndoKind { // it was not to go on, so no option repeats it
+			step.Policy = machine.Policy{}
+			drafts = append(drafts, step.Draft())
 		}
 	}
 	if p.Refusal != nil && len(p.Steps) == 0 { // only an operator refuses an operation that has no steps
