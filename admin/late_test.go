@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,19 +12,30 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/store"
 )
 
-// A stalledStore gets no renewal through.
-type stalledStore struct{ *idempotency.MemoryStore }
+// A stalledStore gets no renewal through, nor its first amendment.
+type stalledStore struct {
+	*idempotency.MemoryStore
+	amended atomic.Bool
+}
 
-func (stalledStore) Renew(context.Context, idempotency.Claim) error { return errCut }
+func (*stalledStore) Renew(context.Context, idempotency.Claim) error { return errCut }
+
+func (s *stalledStore) Amend(ctx context.Context, a store.Amendment) error {
+	if !s.amended.Swap(true) {
+		return errCut
+	}
+	return s.MemoryStore.Amend(ctx, a)
+}
 
 func TestRunThatGoesOnAfterAClearOrAFailIsInDoubtAgain(t *testing.T) {
 	for i := range 4 {
 		step, kind := []string{"", "charge"}[i%2], []Kind{KindClear, KindFail}[i/2]
 		synctest.Test(t, func(t *testing.T) {
 			memory, charges := idempotency.NewMemoryStore(), 0
-			frozen, s := newShop(t, Config{Store: stalledStore{memory}}), newShop(t, Config{Store: memory})
+			frozen, s := newShop(t, Config{Store: &stalledStore{MemoryStore: memory}}), newShop(t, Config{Store: memory})
 			charge := func() int { time.Sleep(time.Hour); charges++; return charges }
 			do := func(ctx context.Context) (err error) {
 				if step == "" {
@@ -52,7 +64,7 @@ func TestRunThatGoesOnAfterAClearOrAFailIsInDoubtAgain(t *testing.T) {
 func TestFailedOperationRepeatsNoStepWhoseClearCameTooEarly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		memory, attempts := idempotency.NewMemoryStore(), 0
-		frozen, s := newShop(t, Config{Store: stalledStore{memory}}), newShop(t, Config{Store: memory})
+		frozen, s := newShop(t, Config{Store: &stalledStore{MemoryStore: memory}}), newShop(t, Config{Store: memory})
 		do := func(ctx context.Context) error {
 			_, err := once.Step(ctx, "ship", func(context.Context, string) (int, error) {
 				attempts++

@@ -355,7 +355,7 @@ func (a *attempt) record() machine.Event {
 	}
 	switch {
 	case tx == nil:
-		if a.err = l.insist(write); a.err != nil {
+		if a.err = l.insist(l.ctx, write); a.err != nil {
 			a.steps.postpone(draft)
 		}
 	case !l.recorded():

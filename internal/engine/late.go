@@ -16,7 +16,8 @@ func (s *save) afterLease(ctx context.Context) {
 	if s.action == machine.Release || s.lock.e.notebook == nil {
 		return
 	}
-	if err := s.withdrawClear(ctx); err != nil && !errors.Is(err, store.ErrNotFound) {
+	withdraw := func() error { return s.withdrawClear(ctx) }
+	if err := inBackground(func() error { return s.lock.insist(ctx, withdraw) }); err != nil {
 		s.lock.e.Log().WarnContext(ctx, "idempotency: cannot see whether an operator has cleared a run that went on", "id", s.claim.ID, "error", err)
 	}
 }
@@ -24,6 +25,9 @@ func (s *save) afterLease(ctx context.Context) {
 func (s *save) withdrawClear(ctx context.Context) error {
 	e := s.lock.e
 	p, err := e.inspect(ctx, s.claim.ID)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
 	if err != nil || p.entry.State != store.StateAbandoned || p.entry.Fingerprint != s.claim.Fingerprint || p.History.Runs != s.run || !p.Cleared() {
 		return err
 	}

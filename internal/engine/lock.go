@@ -77,11 +77,11 @@ func (l *lock) annotate(ctx context.Context, draft notes.Draft, tx *txn.Slot) er
 }
 
 // insist tries again for as long as StoreTimeout, unless the error is an answer.
-func (l *lock) insist(try func() error) (err error) {
+func (l *lock) insist(ctx context.Context, try func() error) (err error) {
 	if err = try(); !isTransient(err) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), l.e.cfg.StoreTimeout)
+	ctx, cancel := context.WithTimeout(ctx, l.e.cfg.StoreTimeout)
 	defer cancel()
 	if backoff.Sleep(ctx, retries.First) {
 		retries.Retry(ctx, func() bool { err = try(); return !isTransient(err) })

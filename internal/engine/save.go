@@ -86,7 +86,7 @@ func (s *save) try(ctx context.Context, tx *txn.Slot) error {
 	encrypt := func() error { return s.encrypt(ctx) }
 	err := encrypt()
 	if err != nil && tx != nil { // a commit cannot be left to the background
-		err = l.insist(encrypt)
+		err = l.insist(ctx, encrypt)
 	}
 	if err != nil {
 		return err

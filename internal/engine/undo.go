@@ -92,10 +92,10 @@ func (r *Run) storeRefusal() error {
 		}
 		return l.annotate(l.ctx, refused.Draft(), nil)
 	}
-	err := l.insist(write)
+	err := l.insist(l.ctx, write)
 	if errors.Is(err, store.ErrResponseTooLarge) {
 		refused.Record = record.Encode(l.claim.ID, l.claim.Fingerprint, record.Response{})
-		err = l.insist(write)
+		err = l.insist(l.ctx, write)
 	}
 	if err != nil {
 		r.steps.postpone(refused.Draft())
