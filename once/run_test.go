@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -91,6 +92,33 @@ func TestInputThatKillsTheProcessCannotLoop(t *testing.T) {
 		p.run(t)
 		time.Sleep(time.Hour)
 		p.ran(t, 4, 3)
+	})
+}
+
+// An unendingStore loses its first completion, as if the process had died before it.
+type unendingStore struct {
+	*idempotency.MemoryStore
+	died atomic.Bool
+}
+
+func (s *unendingStore) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
+	if !s.died.Swap(true) {
+		return idempotency.ErrLockLost
+	}
+	return s.MemoryStore.Complete(ctx, c, response)
+}
+
+func TestRunEndsWhatIsAllUndoneAlsoAfterItsLastAttempt(t *testing.T) {
+	inMemory(t, "", func(t *testing.T, s *shop) {
+		s.store = &unendingStore{MemoryStore: idempotency.NewMemoryStore()}
+		p := newPayer(t, once.Config{Store: s.store, MaxAttempts: 1}, inOrder(s.takePayment(), script(timesOut, declines)))
+		p.isNoAnswer(t)
+		p.run(t)
+		time.Sleep(time.Hour)
+		assert.ErrorIs(t, p.get(t), once.ErrFinal)
+		assert.Empty(t, s.onCall().doubts())
+		s.did("reserve charge refund release")
+		p.ran(t, 2, 1)
 	})
 }
 

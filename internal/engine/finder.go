@@ -136,7 +136,7 @@ func (f *Finder) dueIn(p *past, declared Declaration) (wait time.Duration, why s
 	switch safety, _ := e.repeat(p, e.declared(declared.Policy), time.Time{}); {
 	case safety == machine.Unsafe:
 		return 0, "it may have taken effect, and is not declared safe to repeat; " + inDoubtAdvice
-	case p.Attempts() >= f.MaxAttempts:
+	case p.Attempts() >= f.MaxAttempts && !p.isAllUndone(): // to end that calls none of the user's code
 		return 0, attemptsUsedUp
 	}
 	due, ttl := p.entry.LeaseEnd, e.cfg.LockTTL

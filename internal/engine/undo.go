@@ -36,10 +36,15 @@ func (r *Run) SkipsUserCode() bool {
 	case overdue:
 		return len(p.Steps) == 0
 	case backward:
-		return len(p.ToUndo()) == 0 && !slices.ContainsFunc(p.Steps, notes.Step.InDoubt)
+		return p.isAllUndone()
 	default:
 		return false
 	}
+}
+
+// isAllUndone reports whether the operation is refused, and only its record is missing.
+func (p *past) isAllUndone() bool {
+	return p.Refusal != nil && len(p.ToUndo()) == 0 && !slices.ContainsFunc(p.Steps, notes.Step.InDoubt)
 }
 
 // undo stores the refusal, and then undoes the finished steps, last first. It stops at the first that it cannot undo.

@@ -88,7 +88,7 @@ func (o *operator) settle(op admin.Operation) {
 		return
 	}
 	// What a retry or Run can finish is mostly left to them, or nobody would notice if they did not.
-	mustHelp := o.rejects || k.changes() || op.Runs > maxAttempts || op.State == admin.StateCompleted || o.strikes(&o.dice, 6) ||
+	mustHelp := o.rejects || k.changes() || len(op.Reruns) >= maxAttempts || op.State == admin.StateCompleted || o.strikes(&o.dice, 6) ||
 		slices.ContainsFunc(op.Verdicts, func(v admin.GivenVerdict) bool { return v.Kind == admin.KindFail && k.isBare() })
 	for _, shown := range op.Steps {
 		s := k.stepShown(shown)
