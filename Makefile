@@ -67,7 +67,7 @@ pin:
 
 SIM = go test -v -count=1 -vet=off -timeout 0 ./internal/test/sim
 
-# Ten million operations take one to two hours on two cores. For fewer: make simulate OPERATIONS=100000
+# Ten million operations take about an hour on two cores. For fewer: make simulate OPERATIONS=100000
 # For other worlds than last time: make simulate FROM=1000000
 simulate:
 	$(SIM) -run 'TestBreaksAreCaught|TestSimulate' -operations $(or $(OPERATIONS),10000000) -from $(or $(FROM),1)
