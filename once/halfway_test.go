@@ -65,6 +65,34 @@ func TestCallerOfAWaitingFunctionUsesNoAttempts(t *testing.T) {
 	})
 }
 
+// In an errgroup, a member that replays its final error cancels the others at once, in every retry.
+func TestCancelledCallerSettlesTheCallsThatItHasBegun(t *testing.T) {
+	for name, resultIsLost := range map[string]bool{"in doubt": false, "done without its result": true} {
+		inMemory(t, name, func(t *testing.T, s *shop) {
+			var call work
+			runs := []work{func(ctx context.Context) error { return call(ctx) }}
+			if resultIsLost {
+				runs = append(runs, timesOut)
+			}
+			p := s.function(script(append(runs, func(ctx context.Context) error {
+				ctx, cancel := context.WithCancel(ctx)
+				cancel()
+				assert.NoError(t, call(ctx))
+				return declines(ctx)
+			})...))
+			s.will("charge", timesOut)
+			_, call = child(p.guard, s.step("charge", once.KeyLifetime(day)))
+			p.isNoAnswer(t)
+			if resultIsLost {
+				require.NoError(t, call(t.Context()))
+				p.fails(t, "k", errTimeout)
+			}
+			p.isRefused(t)
+			s.did("charge charge")
+		})
+	}
+}
+
 func TestWaitThatNobodyEndsIsListed(t *testing.T) {
 	inMemory(t, "", func(t *testing.T, s *shop) {
 		s.function(s.order(time.Hour)).fails(t, "k", once.ErrWaiting)

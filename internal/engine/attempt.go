@@ -173,12 +173,7 @@ func (a *attempt) prepare(ctx context.Context) (err error) {
 			return storeFailed(err)
 		}
 	}
-	s.update(func() {
-		if a.ctx, a.st.cancel = withGrace(ctx, l.e.cfg.StepGrace, func(error) {}); s.cancelled != nil && a.kind != notes.UndoKind {
-			a.st.cancel(s.cancelled)
-		}
-	})
-	if l.recorded() {
+	if a.ctx = s.graced(ctx, a.st); l.recorded() {
 		go l.cancelAfterLease(a.ctx, a.st.cancel)
 	}
 	return context.Cause(a.ctx)

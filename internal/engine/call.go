@@ -80,6 +80,10 @@ func (s *Steps) Call(ctx context.Context, call Call) (notes.Result, error) {
 	}
 	st.turn.Lock()
 	defer st.turn.Unlock()
+	if st.before.State() != machine.NotDone && !st.marked { // like a step in doubt, it is settled even if its caller has been cancelled
+		ctx = s.graced(ctx, st)
+		defer st.cancel(context.Canceled)
+	}
 	f := functionStep{Call: call, steps: s, lock: s.run.lock, st: st}
 	defer f.close()
 	for event := machine.Called; ; {

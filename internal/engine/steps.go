@@ -327,6 +327,16 @@ func (s *Steps) postpone(drafts ...notes.Draft) {
 	s.update(func() { s.unwritten = append(s.unwritten, drafts...) })
 }
 
+// graced returns the context of a step that has begun. It outlasts ctx by the grace, but not the run. st.cancel must follow.
+func (s *Steps) graced(ctx context.Context, st *step) context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ctx, st.cancel = withGrace(ctx, s.run.lock.e.cfg.StepGrace, func(error) {}); s.cancelled != nil && st.kind != notes.UndoKind {
+		st.cancel(s.cancelled)
+	}
+	return ctx
+}
+
 // cancel stops the steps that are running, without a grace, and keeps others from beginning.
 func (s *Steps) cancel(cause error) {
 	s.mu.Lock()
