@@ -89,7 +89,7 @@ func (f *Func[In, Out]) Get(ctx context.Context, scope, key string) (zero Out, _
 	}
 	result, err := e.Result(ctx, id, f.guard.guest(ctx, id))
 	if err != nil {
-		return zero, err
+		return zero, f.unlessOvertaken(err, id, scope, key)
 	}
 	return fromResult[Out](result, nil)
 }

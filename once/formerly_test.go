@@ -4,6 +4,9 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +15,7 @@ import (
 
 	"github.com/idempotency/idempotency"
 	"github.com/idempotency/idempotency/once"
+	"github.com/idempotency/idempotency/store"
 )
 
 func TestRenamedStepFindsWhatItsOldNameStored(t *testing.T) {
@@ -99,6 +103,56 @@ func TestOldNameOfAFunctionNeverRunsWhatTheNewOneDid(t *testing.T) {
 	inMemory(t, "the new version first", func(t *testing.T, s *shop) {
 		s.renamed(s.step("charge")).mustPay(t, "k")
 		_, _ = s.function(s.step("charge")).pay(t, "k")
+		s.did("charge")
+	})
+}
+
+func TestDuplicatesOfARenamedFunctionAgreeOnItsNewName(t *testing.T) {
+	everywhere(t, func(t *testing.T, s *shop) {
+		p := s.renamed(s.step("charge"))
+		for i := range 10 {
+			var duplicates sync.WaitGroup
+			for range 4 {
+				duplicates.Go(func() {
+					if _, err := p.pay(t, strconv.Itoa(i)); err != nil {
+						assert.ErrorIs(t, err, idempotency.ErrInProgress)
+					}
+				})
+			}
+			duplicates.Wait()
+		}
+		assert.Len(t, s.keys["charge"], 10)
+	})
+}
+
+// A crossedStore answers as if a duplicate had come between two calls: it shows the former name's key as taken, once to each method.
+type crossedStore struct {
+	*idempotency.MemoryStore
+	completed, inspected atomic.Bool
+}
+
+func (s *crossedStore) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
+	if err := s.MemoryStore.Complete(ctx, c, response); s.completed.Swap(true) {
+		return err
+	}
+	return idempotency.ErrLockLost
+}
+
+func (s *crossedStore) Inspect(ctx context.Context, id string) (store.Entry, error) {
+	if s.inspected.Swap(true) {
+		return s.MemoryStore.Inspect(ctx, id)
+	}
+	return store.Entry{ID: id, Record: store.Record{State: store.StateLocked}}, nil
+}
+
+func TestCallThatADuplicateOvertakesAtTheFormerNameIsInProgress(t *testing.T) {
+	inMemory(t, "", func(t *testing.T, s *shop) {
+		s.store = &crossedStore{MemoryStore: idempotency.NewMemoryStore()}
+		p := s.renamed(s.step("charge"))
+		p.fails(t, "k", idempotency.ErrInProgress)
+		assert.ErrorIs(t, p.get(t), idempotency.ErrInProgress)
+		assert.Equal(t, "renamed", p.mustPay(t, "k"))
+		s.function(s.step("charge")).fails(t, "k", idempotency.ErrInvalidRecord)
 		s.did("charge")
 	})
 }

@@ -111,6 +111,15 @@ func (f *Func[In, Out]) ids(scope, key string) (id string, former []string) {
 	return engine.FunctionID(f.guard.cfg.Namespace, f.name, scope, key), former
 }
 
+// unlessOvertaken is for an error in reading the operation with this ID. A former name's ID may have
+// looked taken, just before a duplicate began the operation under the function's own name.
+func (f *Func[In, Out]) unlessOvertaken(err error, id, scope, key string) error {
+	if own, _ := f.ids(scope, key); id != own && errors.Is(err, notes.ErrMoved) {
+		return refusal.Because(refusal.InProgress, nil)
+	}
+	return err
+}
+
 func checkKey(key string) error {
 	if key == "" {
 		return refusal.Saying(refusal.MissingKey, "The key is empty. Pass a unique one, and the same one with each retry.")
@@ -207,7 +216,7 @@ func (f *Func[In, Out]) callOnce(ctx context.Context, req engine.Request, in In)
 	}
 
 	if o.result, o.err = notes.ResultFromRecord(stored); o.err != nil {
-		event.Err = engine.Refusal(o.err)
+		event.Err = f.unlessOvertaken(engine.Refusal(o.err), req.ID, req.Label.Scope, req.Label.Key)
 		return outcome[Out]{err: event.Err}
 	}
 	if o.value, o.err = fromResult[Out](o.result, nil); o.err != nil && o.result.Kind == notes.Value {

@@ -2,6 +2,7 @@ package notes
 
 import (
 	"bytes"
+	"fmt"
 
 	"github.com/idempotency/idempotency/internal/record"
 	"github.com/idempotency/idempotency/store"
@@ -47,6 +48,9 @@ const (
 	MovedStatus = 301
 )
 
+// ErrMoved is for the record from Moved.
+var ErrMoved = fmt.Errorf("%w: the function has been renamed, and has this key under its new name", record.ErrImpossible)
+
 // Moved returns the record that keeps a function's former name from being used for an operation. It says nothing, and stays in the clear.
 func Moved(id string, fingerprint [32]byte) []byte {
 	return record.Encode(id, fingerprint, record.Response{Status: MovedStatus})
@@ -91,6 +95,8 @@ func ResultFromRecord(content []byte) (Result, error) {
 		result.Kind = Value
 	case status == finalStatus:
 		result.Kind = Final
+	case status == MovedStatus:
+		return Result{}, ErrMoved
 	default:
 		return Result{}, record.ErrImpossible
 	}
