@@ -157,12 +157,12 @@ func checkEffect(before trail, second *event) string {
 	return ""
 }
 
-// hasSlip reports whether an operator has cleared a step that took effect, and may not have put that right.
+// hasSlip reports whether an operator has cleared a step that took effect, and may not have put that right yet.
 func (tr trail) hasSlip(s *step) bool {
 	hasSlip := false
 	for _, e := range tr {
 		if e.kind == judged && e.step == s {
-			hasSlip = e.what == slipped || hasSlip && (e.what != replaced || e.key == "")
+			hasSlip = e.what == slipped || hasSlip && (e.what != replaced || e.key == "" || e.until > tr[len(tr)-1].at)
 		}
 	}
 	return hasSlip
