@@ -228,3 +228,36 @@ func TestSignalThatComesWhileTheRunStallsCounts(t *testing.T) {
 		s.did("reserve charge ship")
 	})
 }
+
+// A drowsyStore answers its first claim ten minutes after it has stored it, as to a process that was frozen.
+type drowsyStore struct {
+	*idempotency.MemoryStore
+	awake atomic.Bool
+}
+
+func (s *drowsyStore) Acquire(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
+	found, err := s.MemoryStore.Acquire(ctx, c)
+	if !s.awake.Swap(true) {
+		time.Sleep(10 * time.Minute)
+	}
+	return found, err
+}
+
+func TestFunctionWithALookupDoesNotBeginOnALeaseThatHasLapsed(t *testing.T) {
+	inMemory(t, "", func(t *testing.T, s *shop) {
+		memory := idempotency.NewMemoryStore()
+		charge := func(ctx context.Context) error { return s.attempt(ctx, "charge", "") }
+		slowLookup := once.Lookup(func(context.Context, string) (string, bool, error) {
+			found := s.done() != ""
+			time.Sleep(2 * time.Second)
+			return "found", found, nil
+		}, time.Minute)
+		frozen := newPayer(t, once.Config{Store: &drowsyStore{MemoryStore: memory}}, inOrder(charge, timesOut), slowLookup)
+		go func() { _, _ = frozen.pay(t, "k") }()
+		time.Sleep(10*time.Minute - time.Second)
+
+		newPayer(t, once.Config{Store: memory}, charge, slowLookup).mustPay(t, "k")
+		time.Sleep(time.Minute)
+		s.did("charge")
+	})
+}

@@ -159,8 +159,13 @@ func (b *bid) freshen(ctx context.Context) error {
 		} else if renewals == maxRenewals {
 			return errors.New("the store takes longer than LockTTL to answer")
 		}
+		end := time.Now().Add(b.lease.left())
 		if err := b.call(ctx, b.renew); err != nil {
 			return err
+		}
+		// Whoever has seen the lease lapse may have looked for this run's effect already, and would repeat it on that word.
+		if b.req.Policy.Lookup && !time.Now().Before(end) {
+			return errors.New("the lease lapsed before the run could begin")
 		}
 	}
 	return nil
