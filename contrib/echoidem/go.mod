@@ -6,7 +6,7 @@ replace github.com/idempotency/idempotency => ../..
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/idempotency/idempotency v0.0.0-20261231200629-27b791224afa
+	github.com/idempotency/idempotency v0.0.0-20261231202455-8a79616399d5
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -6,7 +6,7 @@ replace github.com/idempotency/idempotency => ../..
 
 require (
 	github.com/gin-gonic/gin v1.12.0
-	github.com/idempotency/idempotency v0.0.0-20261231200629-27b791224afa
+	github.com/idempotency/idempotency v0.0.0-20261231202455-8a79616399d5
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/idempotency/idempotency => ../..
 
 require (
-	github.com/idempotency/idempotency v0.0.0-20261231200629-27b791224afa
+	github.com/idempotency/idempotency v0.0.0-20261231202455-8a79616399d5
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20261202194610-22e8acf14972
 	google.golang.org/grpc v1.85.0

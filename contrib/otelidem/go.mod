@@ -6,7 +6,7 @@ replace github.com/idempotency/idempotency => ../..
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/idempotency/idempotency v0.0.0-20261231200629-27b791224afa
+	github.com/idempotency/idempotency v0.0.0-20261231202455-8a79616399d5
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
