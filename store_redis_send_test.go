@@ -77,6 +77,12 @@ func redisBatches() redis.AutoPipelineOptions {
 }
 
 func redisAuto(t *testing.T, rdb redis.UniversalClient) redis.UniversalClient {
+	auto, err := rdb.AutoPipeline()
+	require.NoError(t, err)
+	return auto
+}
+
+func redisInBatches(t *testing.T, rdb redis.UniversalClient) redis.UniversalClient {
 	auto, err := rdb.AutoPipelineWithOptions(new(redisBatches()))
 	require.NoError(t, err)
 	return auto

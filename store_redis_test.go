@@ -193,11 +193,13 @@ func TestRedisStoreKeepsTheContract(t *testing.T) {
 			assert.NotEqual(t, "lua", denial.Context, "a script needs %s", denial.Object)
 		}
 	})
-	t.Run("AutoPipeliner", func(t *testing.T) {
-		t.Parallel()
-		s := idempotency.NewRedisStore(redisAuto(t, testredis.Client(t, testredis.Shared(t))), idempotency.WithPrefix(redisOwnPrefix(t)))
-		storetest.Run(t, func(*testing.T) idempotency.Store { return redisPlain(s) }, redisStalled(redisAuto))
-	})
+	for name, wrap := range map[string]func(*testing.T, redis.UniversalClient) redis.UniversalClient{"AutoPipeliner": redisAuto, "in batches": redisInBatches} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := idempotency.NewRedisStore(wrap(t, testredis.Client(t, testredis.Shared(t))), idempotency.WithPrefix(redisOwnPrefix(t)))
+			storetest.Run(t, func(*testing.T) idempotency.Store { return redisPlain(s) }, redisStalled(wrap))
+		})
+	}
 	t.Run("miniredis", func(t *testing.T) {
 		t.Parallel()
 		testenv.Slow(t)
